@@ -1,0 +1,1 @@
+//! Secrets, the API proxy that injects them, and the guest's environment.

@@ -1,0 +1,1 @@
+//! Hosts, rules and verdicts, without I/O.

@@ -1,0 +1,1 @@
+//! The frames and messages between a run and its supervisor.

@@ -1,0 +1,1 @@
+//! Kernel interfaces: the launcher, namespaces, mounts and cgroups.

@@ -1,0 +1,1 @@
+//! The test world, its mock hosts and the lab host.

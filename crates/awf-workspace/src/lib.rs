@@ -1,0 +1,1 @@
+//! The workspace as a transaction: snapshot, checks, apply and undo.

@@ -1,0 +1,1 @@
+//! The Agentic Workflow Firewall: run an untrusted agent behind an allowlist.
