@@ -7,8 +7,8 @@ use crate::index::RuleIndex;
 use crate::services::{DEVELOPMENT_PORTS, WEB_PORTS};
 use crate::url::UrlIndex;
 use crate::{
-    AddressClass, AddressRange, DANGEROUS_PORTS, Denial, Error, Grant, HOST_NAME, Host, Peer,
-    Ports, Route, Rule, Scheme, Target, Url, UrlRule,
+    AddressClass, AddressRange, DANGEROUS_PORTS, Denial, Error, Grant, HOST_NAME, Host, Pattern,
+    Peer, Ports, Route, Rule, Scheme, Target, Url, UrlRule,
 };
 
 /// What the operator asked for, one field to a flag.
@@ -163,6 +163,27 @@ impl Policy {
             .next()
             .map(drop)
             .ok_or(Denial::NotListed)
+    }
+
+    /// Whether every HTTPS request to `domain` and to all its subdomains is allowed.
+    pub fn allows_all_under(&self, domain: &Host) -> bool {
+        let is_allowed = |name: &str| {
+            let mut rules = self.allow.covering_text(name);
+            rules.any(|r| r.scheme != Some(Scheme::Http) && r.port.is_none_or(|port| port == 443))
+        };
+        let under = format!(".{domain}");
+        let may_block = |rule: &Rule| match &rule.pattern {
+            Pattern::Exact(host) | Pattern::Domain(host) => host.as_str().ends_with(&under),
+            Pattern::Wildcard(glob) => {
+                let end = glob.rsplit('*').next().unwrap_or_default();
+                end.ends_with(&under) || under.ends_with(end)
+            }
+        };
+        self.urls.rules.is_empty()
+            && is_allowed(domain.as_str())
+            && is_allowed(&format!("*{under}"))
+            && self.block.covering(domain).next().is_none()
+            && !self.block.rules().any(may_block)
     }
 
     /// The part of [`Policy::check`] that also binds hosts the operator configured elsewhere.

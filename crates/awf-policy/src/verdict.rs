@@ -89,7 +89,7 @@ impl Denial {
 
 impl Target {
     /// Whether this names the machine that runs the guest.
-    pub(crate) fn is_host(&self) -> bool {
+    pub fn is_host(&self) -> bool {
         [HOST_NAME, "localhost", "127.0.0.1", "::1"].contains(&self.host.as_str())
     }
 

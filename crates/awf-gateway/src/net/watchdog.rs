@@ -1,0 +1,83 @@
+//! Ends connections that have gone quiet or lived too long.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+const TICK_SECONDS: u64 = 10;
+const BETWEEN_REQUESTS_SECONDS: u64 = 2 * 60;
+const IN_TRANSFER_SECONDS: u64 = 30 * 60;
+const LIFETIME_SECONDS: u64 = 8 * 60 * 60;
+
+/// One timer for a whole connection. Progress resets a counter, so it costs no clock reading.
+pub(crate) struct Watchdog {
+    seconds_left: AtomicU64,
+}
+
+impl Watchdog {
+    pub fn new() -> Watchdog {
+        Watchdog {
+            seconds_left: BETWEEN_REQUESTS_SECONDS.into(),
+        }
+    }
+
+    /// Starts the shorter wait, within which the whole head of a request must arrive.
+    pub fn await_request(&self) {
+        self.seconds_left.store(BETWEEN_REQUESTS_SECONDS, Relaxed);
+    }
+
+    pub fn progress(&self) {
+        self.seconds_left.store(IN_TRANSFER_SECONDS, Relaxed);
+    }
+
+    /// Runs `work` until it ends or its time is up.
+    pub async fn guard(&self, work: impl Future) {
+        let expiry = async {
+            for _ in 0..LIFETIME_SECONDS / TICK_SECONDS {
+                tokio::time::sleep(Duration::from_secs(TICK_SECONDS)).await;
+                if self.seconds_left.fetch_sub(TICK_SECONDS, Relaxed) == 0 {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = work => {}
+            () = expiry => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    async fn minutes_until_cut(watchdog: &Watchdog, work: impl Future) -> u64 {
+        let start = Instant::now();
+        watchdog.guard(work).await;
+        start.elapsed().as_secs() / 60
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_and_age_each_end_a_connection() {
+        assert_eq!(
+            minutes_until_cut(&Watchdog::new(), pending::<()>()).await,
+            2
+        );
+
+        let watchdog = Watchdog::new();
+        watchdog.progress();
+        assert_eq!(minutes_until_cut(&watchdog, pending::<()>()).await, 30);
+
+        let busy = async {
+            loop {
+                watchdog.progress();
+                sleep(Duration::from_secs(29 * 60)).await;
+            }
+        };
+        assert_eq!(minutes_until_cut(&watchdog, busy).await, 8 * 60);
+    }
+}
