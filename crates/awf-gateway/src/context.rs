@@ -36,9 +36,7 @@ impl Context {
         grant: &Grant,
         scheme: Scheme,
     ) -> Result<Upstream, Refusal> {
-        self.dialer
-            .dial(&self.policy, target, &grant.route, scheme)
-            .await
+        self.dialer.dial(&self.policy, target, &grant.route, scheme).await
     }
 
     /// Whether TLS to this target ends here, so that its requests can be read.

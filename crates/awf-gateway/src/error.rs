@@ -12,10 +12,7 @@ pub enum Error {
     #[error("cannot create this run's certificate authority")]
     Authority(#[from] rcgen::Error),
     #[error("Invalid upstream proxy in {name}: {why}")]
-    UpstreamProxy {
-        name: &'static str,
-        why: &'static str,
-    },
+    UpstreamProxy { name: &'static str, why: &'static str },
     #[error("https_proxy and http_proxy name different proxies: choose one with --upstream-proxy")]
     ProxyVariablesDisagree,
     #[error("at most {0} peers can be attached")]

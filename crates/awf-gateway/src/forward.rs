@@ -37,10 +37,7 @@ pub(crate) struct Exchange<'a> {
 /// How a whole answer left the two connections.
 enum Answered {
     Switched,
-    Done {
-        client_open: bool,
-        server_open: bool,
-    },
+    Done { client_open: bool, server_open: bool },
 }
 
 #[derive(Default)]
@@ -56,9 +53,7 @@ impl Exchange<'_> {
         let (context, target) = (&self.client.context, &self.url.target);
         let can_repeat = self.request.framing == Framing::Length(0)
             && matches!(self.request.method, "GET" | "HEAD" | "OPTIONS");
-        let mut pooled = context
-            .pool
-            .take(target, if can_repeat { MAX_IDLE } else { FRESH });
+        let mut pooled = context.pool.take(target, if can_repeat { MAX_IDLE } else { FRESH });
         let mut entry = context.journal.pending(self.visit, &self.grant.rule_id);
         let refusal = loop {
             let was_pooled = pooled.is_some();
@@ -71,10 +66,7 @@ impl Exchange<'_> {
             };
             entry.hop = Some(upstream.hop);
             let mut progress = Progress::default();
-            match self
-                .attempt(conn, &mut upstream, &mut entry, &mut progress)
-                .await
-            {
+            match self.attempt(conn, &mut upstream, &mut entry, &mut progress).await {
                 Ok(answered) => return self.conclude(answered, conn, upstream).await,
                 Err(_) if progress.committed => {
                     conn.abort();
@@ -90,16 +82,9 @@ impl Exchange<'_> {
     }
 
     async fn conclude(&self, answered: Answered, conn: &mut Conn, mut upstream: Upstream) -> Next {
-        let Answered::Done {
-            client_open,
-            server_open,
-        } = answered
-        else {
-            let link = tunnel::Link {
-                client: self.client,
-                target: &self.url.target,
-                grant: self.grant,
-            };
+        let Answered::Done { client_open, server_open } = answered else {
+            let link =
+                tunnel::Link { client: self.client, target: &self.url.target, grant: self.grant };
             Box::pin(link.relay(conn, &mut upstream.conn, self.visit, None)).await;
             return Next::Close;
         };
@@ -126,8 +111,7 @@ impl Exchange<'_> {
         let (mut from_client, mut to_client) = conn.split();
         let via_parent = upstream.hop.is_parent;
         let (mut from_server, mut to_server) = upstream.conn.split();
-        self.write_head(to_server.buf, via_parent)
-            .map_err(Refusal::BadAnswer)?;
+        self.write_head(to_server.buf, via_parent).map_err(Refusal::BadAnswer)?;
 
         let mut answer = pin!(self.answer(&mut from_server, &mut to_client, entry, progress));
         let watchdog = &self.client.watchdog;
@@ -138,10 +122,7 @@ impl Exchange<'_> {
         };
         let answered = match sent {
             Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::InvalidData | ErrorKind::UnexpectedEof
-                ) =>
+                if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) =>
             {
                 return Err(Refusal::Malformed(error));
             }
@@ -171,12 +152,7 @@ impl Exchange<'_> {
             write!(out, "http://{}", url.authority())?;
         }
         let slash = if url.path.starts_with('/') { "" } else { "/" };
-        write!(
-            out,
-            "{slash}{} HTTP/{}\r\nHost: ",
-            url.path,
-            request.version()
-        )?;
+        write!(out, "{slash}{} HTTP/{}\r\nHost: ", url.path, request.version())?;
         match request.host {
             // The operator's own services may be addressed by any name they like.
             Some(host) if !matches!(self.grant.route, Route::Remote { .. }) => {
@@ -186,11 +162,7 @@ impl Exchange<'_> {
         }
         out.extend_from_slice(b"\r\n");
         request.fields.write_end_to_end(out);
-        end_head(
-            out,
-            request.fields.upgrade(),
-            (request.minor == 0).then_some("keep-alive"),
-        );
+        end_head(out, request.fields.upgrade(), (request.minor == 0).then_some("keep-alive"));
         Ok(())
     }
 
@@ -207,9 +179,7 @@ impl Exchange<'_> {
             let head = read_head(from_server).await?.ok_or_else(closed)?;
             progress.heard = true;
             let response = Response::parse(&head, request.method)?;
-            let Response {
-                status, framing, ..
-            } = response;
+            let Response { status, framing, .. } = response;
             let switches = status == 101;
             if switches && request.fields.upgrade().is_none() {
                 return Err(io::Error::other("it switched protocols unasked"));
@@ -224,11 +194,7 @@ impl Exchange<'_> {
             };
             write!(to_client.buf, "HTTP/1.1 {status} {}\r\n", response.reason)?;
             response.fields.write_end_to_end(to_client.buf);
-            end_head(
-                to_client.buf,
-                response.fields.upgrade().filter(|_| switches),
-                connection,
-            );
+            end_head(to_client.buf, response.fields.upgrade().filter(|_| switches), connection);
             if is_final {
                 progress.committed = true;
                 entry.allow(status);
@@ -238,10 +204,7 @@ impl Exchange<'_> {
                 return Ok(Answered::Switched);
             } else if is_final {
                 let server_open = has_end && response.fields.keep_alive;
-                return Ok(Answered::Done {
-                    client_open,
-                    server_open,
-                });
+                return Ok(Answered::Done { client_open, server_open });
             }
         }
     }
@@ -250,10 +213,7 @@ impl Exchange<'_> {
 impl Answered {
     /// For a request that was not sent whole, after which neither connection is in step.
     fn closing(self) -> Answered {
-        Answered::Done {
-            client_open: false,
-            server_open: false,
-        }
+        Answered::Done { client_open: false, server_open: false }
     }
 }
 

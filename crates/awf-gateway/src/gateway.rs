@@ -50,21 +50,10 @@ pub struct Gateway {
 impl Gateway {
     /// Does all that needs the caller's rights. It starts no thread, so the process may fork.
     pub fn open(config: Config) -> Result<Gateway, Error> {
-        let Config {
-            policy,
-            logs_dir,
-            audit_dir,
-            credentials,
-            dns_servers,
-            ..
-        } = config;
+        let Config { policy, logs_dir, audit_dir, credentials, dns_servers, .. } = config;
         let layout = Layout::new(&policy, config.transparent)?;
         let from_environment = || std::env::var_os("SSL_CERT_FILE").filter(|v| !v.is_empty());
-        let trust = Trust::open(
-            config
-                .trust_file
-                .or_else(|| from_environment().map(Into::into)),
-        )?;
+        let trust = Trust::open(config.trust_file.or_else(|| from_environment().map(Into::into)))?;
         let secrets = credentials.grants();
         let intercepts = policy.ssl_bump() || !secrets.is_empty();
         let authority = intercepts.then(Authority::new).transpose()?;
@@ -76,22 +65,10 @@ impl Gateway {
         written.map_err(|source| Error::OpenLog { path, source })?;
         let api = credentials.open(&logs_dir)?;
 
-        let dialer = Dialer {
-            resolver: Resolver::new(dns_servers),
-            parent: config.upstream_proxy,
-        };
+        let dialer = Dialer { resolver: Resolver::new(dns_servers), parent: config.upstream_proxy };
         let (names, pool) = Default::default();
-        let context = Context {
-            policy,
-            layout,
-            names,
-            dialer,
-            pool,
-            journal,
-            trust,
-            authority,
-            secrets,
-        };
+        let context =
+            Context { policy, layout, names, dialer, pool, journal, trust, authority, secrets };
         Ok(Gateway { context, api })
     }
 
@@ -127,20 +104,14 @@ impl Gateway {
     /// reaches end of file. If the run ought to end, one line on `stop` says why.
     pub fn serve(self, sockets: Vec<OwnedFd>, stop: UnixStream) -> Result<Summary, Error> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
-        let runtime = builder
-            .enable_all()
-            .max_blocking_threads(MAX_LOOKUPS)
-            .build();
+        let runtime = builder.enable_all().max_blocking_threads(MAX_LOOKUPS).build();
         let runtime = runtime.map_err(Error::Start)?;
         let (context, api) = (Arc::new(self.context), Arc::new(self.api));
         let served = runtime.block_on(run(&context, &api, sockets, stop));
         // Connections that are still open write their log lines as they are dropped.
         runtime.shutdown_background();
         served.map_err(Error::Start)?;
-        Ok(Summary {
-            api: api.summary(),
-            ..context.journal.close()
-        })
+        Ok(Summary { api: api.summary(), ..context.journal.close() })
     }
 }
 
@@ -152,9 +123,7 @@ async fn run(
 ) -> io::Result<()> {
     let endpoints = &context.layout.endpoints;
     if sockets.len() != endpoints.len() {
-        return Err(io::Error::other(
-            "it was not given one socket for each endpoint",
-        ));
+        return Err(io::Error::other("it was not given one socket for each endpoint"));
     }
     let acceptor = Acceptor::new(context.clone(), api.clone());
     for (socket, endpoint) in sockets.into_iter().zip(endpoints) {
@@ -167,10 +136,7 @@ async fn run(
                 tokio::spawn(acceptor.clone().serve(listener, endpoint.address));
             }
             Transport::Udp => {
-                tokio::spawn(names::serve(
-                    context.clone(),
-                    UdpSocket::from_std(socket.into())?,
-                ));
+                tokio::spawn(names::serve(context.clone(), UdpSocket::from_std(socket.into())?));
             }
         }
     }
@@ -182,11 +148,7 @@ async fn run(
         let _ = reports.write_all(format!("{reason}\n").as_bytes()).await;
     };
     let chores = async {
-        tokio::join!(
-            report_exhaustion,
-            context.journal.keep_flushing(),
-            context.pool.sweep()
-        )
+        tokio::join!(report_exhaustion, context.journal.keep_flushing(), context.pool.sweep())
     };
     let mut ignored = tokio::io::sink();
     tokio::select! {

@@ -42,24 +42,13 @@ pub struct GuestSetup {
 impl GuestSetup {
     pub(crate) fn new(context: &Context) -> GuestSetup {
         let layout = &context.layout;
-        let mut setup = GuestSetup {
-            nameserver: layout.nameserver,
-            ..GuestSetup::default()
-        };
+        let mut setup = GuestSetup { nameserver: layout.nameserver, ..GuestSetup::default() };
         setup.hosts.push((API_PROXY_ADDRESS, "api-proxy".into()));
-        setup.hosts.extend(
-            layout
-                .services
-                .iter()
-                .map(|(at, name)| (*at, name.to_string())),
-        );
+        setup.hosts.extend(layout.services.iter().map(|(at, name)| (*at, name.to_string())));
 
         let (ip, port) = (PROXY_ADDRESS.ip(), PROXY_ADDRESS.port());
         let url = format!("http://{PROXY_ADDRESS}");
-        setup.set(
-            &["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"],
-            &url,
-        );
+        setup.set(&["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], &url);
         // The host and the peers are left out: through the proxy, all their ports work.
         let direct = format!("{OWN_ADDRESSES},{ip},{API_PROXY_ADDRESS},api-proxy");
         setup.set(&["NO_PROXY", "no_proxy"], &direct);
@@ -78,9 +67,7 @@ impl GuestSetup {
         setup.set(&["JAVA_TOOL_OPTIONS"], &java);
 
         if layout.nameserver.is_none() {
-            setup
-                .files
-                .push((CONNECT_SCRIPT.into(), include_bytes!("connect.bash").into()));
+            setup.files.push((CONNECT_SCRIPT.into(), include_bytes!("connect.bash").into()));
             let ssh = format!("ssh -o 'ProxyCommand=bash {CONNECT_SCRIPT} {ip} {port} %h %p'");
             setup.set(&["GIT_SSH_COMMAND"], &ssh);
         }
@@ -89,11 +76,7 @@ impl GuestSetup {
 
     /// Hands on the roots that the guest's own store lacks, and tells whether there are any.
     fn add_roots(&mut self, context: &Context) -> bool {
-        let mut roots: Vec<_> = context
-            .authority
-            .iter()
-            .map(|a| a.certificate.clone())
-            .collect();
+        let mut roots: Vec<_> = context.authority.iter().map(|a| a.certificate.clone()).collect();
         roots.extend_from_slice(&context.trust.extra);
         if roots.is_empty() {
             return false;
@@ -109,13 +92,11 @@ impl GuestSetup {
         }
         self.files.push((BUNDLE.into(), pem.into()));
         self.set(&BUNDLE_VARIABLES, BUNDLE);
-        self.files
-            .push((JAVA_STORE.into(), java_trust_store(&roots)));
+        self.files.push((JAVA_STORE.into(), java_trust_store(&roots)));
         true
     }
 
     fn set(&mut self, names: &[&str], value: &str) {
-        self.env
-            .extend(names.iter().map(|&name| (name.into(), value.into())));
+        self.env.extend(names.iter().map(|&name| (name.into(), value.into())));
     }
 }

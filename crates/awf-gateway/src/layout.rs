@@ -46,16 +46,10 @@ impl Layout {
         let mut direct = Vec::new();
         let mut local_ranges = Vec::new();
         if transparent {
-            let ports = [80, 443]
-                .into_iter()
-                .chain(policy.allow_rules().filter_map(|r| r.port));
+            let ports = [80, 443].into_iter().chain(policy.allow_rules().filter_map(|r| r.port));
             direct.extend(ports.chain(policy.extra_ports().iter()).map(anywhere));
             local_ranges.push(SYNTHETIC_RANGE);
-            local_ranges.extend(
-                listed_addresses(policy)
-                    .into_iter()
-                    .map(|address| (address, 32)),
-            );
+            local_ranges.extend(listed_addresses(policy).into_iter().map(|address| (address, 32)));
         }
 
         let mut services: Vec<(Ipv4Addr, Host)> = Vec::new();
@@ -64,31 +58,17 @@ impl Layout {
             let address = match services.iter().find(|(_, name)| *name == peer.name) {
                 Some(&(address, _)) => address,
                 None => {
-                    let octet = octets
-                        .next()
-                        .ok_or(Error::TooManyPeers(PEER_OCTETS.len()))?;
+                    let octet = octets.next().ok_or(Error::TooManyPeers(PEER_OCTETS.len()))?;
                     services.push((Ipv4Addr::new(172, 30, 0, octet), peer.name.clone()));
                     Ipv4Addr::new(172, 30, 0, octet)
                 }
             };
-            let ports = if peer.port.is_some() {
-                peer.port.as_slice()
-            } else {
-                &PEER_PORTS
-            };
+            let ports = if peer.port.is_some() { peer.port.as_slice() } else { &PEER_PORTS };
             direct.extend(ports.iter().map(|&port| SocketAddrV4::new(address, port)));
         }
         if !policy.host_ports().is_empty() {
-            services.push((
-                HOST_ADDRESS,
-                HOST_NAME.parse().expect("the host's name is valid"),
-            ));
-            direct.extend(
-                policy
-                    .host_ports()
-                    .iter()
-                    .map(|p| SocketAddrV4::new(HOST_ADDRESS, p)),
-            );
+            services.push((HOST_ADDRESS, HOST_NAME.parse().expect("the host's name is valid")));
+            direct.extend(policy.host_ports().iter().map(|p| SocketAddrV4::new(HOST_ADDRESS, p)));
         }
 
         // A wide range of extra ports must not crowd out the ports that were named one by one.
@@ -102,44 +82,25 @@ impl Layout {
             format!("Only {MAX_DIRECT} ports can be reached directly; the rest need the proxy")
         });
         tcp.insert(PROXY_ADDRESS);
-        tcp.extend(
-            API_PROXY_PORTS
-                .into_iter()
-                .map(|p| SocketAddrV4::new(API_PROXY_ADDRESS, p)),
-        );
+        tcp.extend(API_PROXY_PORTS.into_iter().map(|p| SocketAddrV4::new(API_PROXY_ADDRESS, p)));
 
         // A socket on every address already takes that port's connections to a particular one.
         let needed =
             |a: &&SocketAddrV4| a.ip().is_unspecified() || !tcp.contains(&anywhere(a.port()));
-        let listen = |&address| Endpoint {
-            address,
-            transport: Transport::Tcp,
-        };
+        let listen = |&address| Endpoint { address, transport: Transport::Tcp };
         let mut endpoints: Vec<Endpoint> = tcp.iter().filter(needed).map(listen).collect();
         if transparent {
-            endpoints.push(Endpoint {
-                address: RESOLVER_ADDRESS,
-                transport: Transport::Udp,
-            });
+            endpoints.push(Endpoint { address: RESOLVER_ADDRESS, transport: Transport::Udp });
         }
         let nameserver = transparent.then_some(*RESOLVER_ADDRESS.ip());
-        Ok(Layout {
-            endpoints,
-            local_ranges,
-            services,
-            nameserver,
-            warning,
-        })
+        Ok(Layout { endpoints, local_ranges, services, nameserver, warning })
     }
 
     /// The service or listed address that one of our fixed addresses stands for.
     pub fn host_at(&self, address: Ipv4Addr) -> Option<Host> {
         let service = self.services.iter().find(|(at, _)| *at == address);
-        let listed = || {
-            self.local_ranges
-                .contains(&(address, 32))
-                .then(|| IpAddr::V4(address).into())
-        };
+        let listed =
+            || self.local_ranges.contains(&(address, 32)).then(|| IpAddr::V4(address).into());
         service.map(|(_, name)| name.clone()).or_else(listed)
     }
 }
@@ -149,11 +110,9 @@ fn anywhere(port: u16) -> SocketAddrV4 {
 }
 
 fn listed_addresses(policy: &Policy) -> BTreeSet<Ipv4Addr> {
-    let addresses = policy
-        .allow_rules()
-        .filter_map(|rule| match rule.host()?.address()? {
-            IpAddr::V4(v4) if AddressClass::of(v4.into()).is_routable() => Some(v4),
-            _ => None,
-        });
+    let addresses = policy.allow_rules().filter_map(|rule| match rule.host()?.address()? {
+        IpAddr::V4(v4) if AddressClass::of(v4.into()).is_routable() => Some(v4),
+        _ => None,
+    });
     addresses.collect()
 }

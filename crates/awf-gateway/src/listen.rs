@@ -36,23 +36,10 @@ impl Acceptor {
     /// Raises this process's descriptor limit, and admits as many connections as fit in it.
     pub fn new(context: Arc<Context>, api: Arc<ApiProxy>) -> Acceptor {
         let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: maximum,
-                maximum,
-            },
-        );
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let room = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTORS_EACH;
-        let limit = usize::try_from(room)
-            .unwrap_or(usize::MAX)
-            .min(MAX_CONNECTIONS);
-        Acceptor {
-            context,
-            api,
-            limit,
-            slots: Arc::new(Semaphore::new(limit)),
-        }
+        let limit = usize::try_from(room).unwrap_or(usize::MAX).min(MAX_CONNECTIONS);
+        Acceptor { context, api, limit, slots: Arc::new(Semaphore::new(limit)) }
     }
 
     pub async fn serve(self, listener: TcpListener, bound: SocketAddrV4) {
@@ -68,12 +55,8 @@ impl Acceptor {
     fn admit(&self, stream: TcpStream, address: SocketAddr, mut local: SocketAddrV4) {
         let Ok(slot) = self.slots.clone().try_acquire_owned() else {
             let refusal = Refusal::Busy(self.limit);
-            self.context
-                .journal
-                .refuse(&Visit::unknown(address), &refusal);
-            let _ = stream
-                .into_std()
-                .and_then(|mut s| s.write(&refusal.to_wire(None)));
+            self.context.journal.refuse(&Visit::unknown(address), &refusal);
+            let _ = stream.into_std().and_then(|mut s| s.write(&refusal.to_wire(None)));
             return;
         };
         if local.ip().is_unspecified()
@@ -83,25 +66,15 @@ impl Acceptor {
         }
         let context = self.context.clone();
         if *local.ip() == API_PROXY_ADDRESS && API_PROXY_PORTS.contains(&local.port()) {
-            let serving = self
-                .api
-                .clone()
-                .serve_connection(local.port(), stream, context);
+            let serving = self.api.clone().serve_connection(local.port(), stream, context);
             tokio::spawn(async move { (serving.await, drop(slot)) });
             return;
         }
         tokio::spawn(async move {
-            let client = Client {
-                context,
-                address,
-                watchdog: Arc::new(Watchdog::new()),
-            };
+            let client = Client { context, address, watchdog: Arc::new(Watchdog::new()) };
             let mut conn = Conn::new(stream);
             if local == PROXY_ADDRESS {
-                client
-                    .watchdog
-                    .guard(proxy::serve(&client, &mut conn))
-                    .await;
+                client.watchdog.guard(proxy::serve(&client, &mut conn)).await;
             } else if let Some(target) = target_at(&client.context, local) {
                 let serving = tunnel::serve(&client, &mut conn, &target, Opening::Direct);
                 Box::pin(client.watchdog.guard(serving)).await;
@@ -114,12 +87,7 @@ impl Acceptor {
 }
 
 fn target_at(context: &Context, local: SocketAddrV4) -> Option<Target> {
-    let host = context
-        .layout
-        .host_at(*local.ip())
-        .or_else(|| context.names.host_at(*local.ip()))?;
-    Some(Target {
-        host,
-        port: local.port(),
-    })
+    let host =
+        context.layout.host_at(*local.ip()).or_else(|| context.names.host_at(*local.ip()))?;
+    Some(Target { host, port: local.port() })
 }

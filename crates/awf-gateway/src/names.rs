@@ -37,15 +37,9 @@ impl Names {
         if let Some(&address) = addresses.get(host) {
             return Some(address);
         }
-        let index = u32::try_from(hosts.len())
-            .ok()
-            .filter(|&index| index < CAPACITY)?;
+        let index = u32::try_from(hosts.len()).ok().filter(|&index| index < CAPACITY)?;
         hosts.push(host.clone());
-        Some(
-            *addresses
-                .entry(host.clone())
-                .or_insert(Ipv4Addr::from_bits(FIRST + index)),
-        )
+        Some(*addresses.entry(host.clone()).or_insert(Ipv4Addr::from_bits(FIRST + index)))
     }
 }
 
@@ -65,24 +59,14 @@ fn answer(context: &Context, client: SocketAddr, query: &[u8]) -> Option<Vec<u8>
     let [_, _, _, _, 0, 1, 0, 0, 0, 0, 0, 0 | 1, ..] = query else {
         return None;
     };
-    let query = Packet::parse(query)
-        .ok()
-        .filter(|q| !q.has_flags(PacketFlag::RESPONSE))?;
-    let question = query
-        .questions
-        .first()
-        .filter(|_| query.opcode() == OPCODE::StandardQuery)?;
+    let query = Packet::parse(query).ok().filter(|q| !q.has_flags(PacketFlag::RESPONSE))?;
+    let question = query.questions.first().filter(|_| query.opcode() == OPCODE::StandardQuery)?;
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     reply.questions.push(question.clone());
 
     let wants_v4 = question.qtype == QTYPE::TYPE(TYPE::A);
-    let host = question
-        .qname
-        .to_string()
-        .parse::<Host>()
-        .ok()
-        .filter(|h| h.address().is_none());
+    let host = question.qname.to_string().parse::<Host>().ok().filter(|h| h.address().is_none());
     let found = host.ok_or(RCODE::NameError).and_then(|host| {
         if let Some(&(address, _)) = context.layout.services.iter().find(|(_, n)| *n == host) {
             return Ok(address);
@@ -91,9 +75,7 @@ fn answer(context: &Context, client: SocketAddr, query: &[u8]) -> Option<Vec<u8>
             // Clients ask for both families at once, and one line is enough.
             if question.qtype != QTYPE::TYPE(TYPE::AAAA) {
                 let target = Target { host, port: 53 };
-                context
-                    .journal
-                    .refuse(&Visit::query(client, &target), &denial.into());
+                context.journal.refuse(&Visit::query(client, &target), &denial.into());
             }
             return Err(RCODE::NameError);
         }
@@ -102,9 +84,7 @@ fn answer(context: &Context, client: SocketAddr, query: &[u8]) -> Option<Vec<u8>
     match found {
         Ok(address) if wants_v4 => {
             let (name, data) = (question.qname.clone(), RData::A(address.into()));
-            reply
-                .answers
-                .push(ResourceRecord::new(name, CLASS::IN, TTL_SECONDS, data));
+            reply.answers.push(ResourceRecord::new(name, CLASS::IN, TTL_SECONDS, data));
         }
         Ok(_) => {}
         Err(code) => *reply.rcode_mut() = code,

@@ -19,10 +19,7 @@ pub(crate) async fn serve(client: &Client, conn: &mut Conn) {
         let head = match read_head(&mut conn.split().0).await {
             Ok(Some(head)) => head,
             Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::InvalidData | ErrorKind::FileTooLarge
-                ) =>
+                if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::FileTooLarge) =>
             {
                 return refuse_malformed(client, conn, error).await;
             }
@@ -56,13 +53,7 @@ pub(crate) async fn serve(client: &Client, conn: &mut Conn) {
             let _ = Box::pin(intercept::serve_plain(client, conn, &url.target, &grant)).await;
             return;
         }
-        let exchange = Exchange {
-            client,
-            request: &request,
-            url: &url,
-            grant: &grant,
-            visit,
-        };
+        let exchange = Exchange { client, request: &request, url: &url, grant: &grant, visit };
         if exchange.run(conn).await == Next::Close {
             return;
         }
@@ -78,11 +69,5 @@ fn decide(context: &Context, request: &Request, url: &Url) -> Result<Grant, Deni
 }
 
 async fn refuse_malformed(client: &Client, conn: &mut Conn, error: io::Error) {
-    client
-        .refuse(
-            conn,
-            &Visit::unknown(client.address),
-            Refusal::Malformed(error),
-        )
-        .await;
+    client.refuse(conn, &Visit::unknown(client.address), Refusal::Malformed(error)).await;
 }

@@ -56,9 +56,7 @@ impl Refusal {
             Refusal::BadAnswer(_) => format!("AWF got no usable answer from {what}: {self}.\n"),
             Refusal::Malformed(_) | Refusal::Busy(_) => format!("AWF refused {what}: {self}.\n"),
         };
-        response
-            .body(body)
-            .expect("the header fields are constants")
+        response.body(body).expect("the header fields are constants")
     }
 
     /// The same as the last bytes of an HTTP/1 connection.
@@ -73,10 +71,7 @@ impl Refusal {
             wire += &format!("\r\n{name}: {}", value.to_str().unwrap_or_default());
         }
         let body = response.body();
-        format!(
-            "{wire}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}",
-            body.len()
-        )
-        .into()
+        format!("{wire}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}", body.len())
+            .into()
     }
 }

@@ -40,25 +40,12 @@ impl Summary {
         if !listed.is_empty() {
             lines.push("The firewall denied:".into());
         }
-        for DeniedHost {
-            target,
-            count,
-            reason,
-            ..
-        } in listed
-        {
-            let times = if *count > 1 {
-                format!(" ({count} times)")
-            } else {
-                String::new()
-            };
+        for DeniedHost { target, count, reason, .. } in listed {
+            let times = if *count > 1 { format!(" ({count} times)") } else { String::new() };
             lines.push(format!("  {target}{times}: {reason}"));
         }
         if !rest.is_empty() {
-            lines.push(format!(
-                "  and {} more, which `awf logs suggest` lists",
-                rest.len()
-            ));
+            lines.push(format!("  and {} more, which `awf logs suggest` lists", rest.len()));
         }
         let flags = join_flags(listed.iter().filter_map(|denied| denied.remedy.as_ref()));
         if !flags.is_empty() {

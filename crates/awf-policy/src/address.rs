@@ -107,9 +107,7 @@ impl FromStr for AddressRange {
     fn from_str(text: &str) -> Result<AddressRange, Error> {
         let single = |_| text.parse::<IpAddr>().map(IpNet::from);
         let range = text.parse::<IpNet>().or_else(single);
-        range
-            .map(AddressRange)
-            .map_err(|_| Error::Range(text.into()))
+        range.map(AddressRange).map_err(|_| Error::Range(text.into()))
     }
 }
 

@@ -25,14 +25,9 @@ pub(crate) fn find_credential(text: &str) -> Option<&'static str> {
         // Words such as "slovakia" hold the short prefixes, so those need an unbroken run.
         let punctuation: &[u8] = if prefix == "akia" { b"" } else { b"_-" };
         let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || punctuation.contains(byte);
-        let mut rests = text
-            .match_indices(prefix)
-            .map(|(at, _)| &text.as_bytes()[at..]);
+        let mut rests = text.match_indices(prefix).map(|(at, _)| &text.as_bytes()[at..]);
         let body = prefix.len()..prefix.len() + length;
-        if rests.any(|rest| {
-            rest.get(body.clone())
-                .is_some_and(|b| b.iter().all(is_token))
-        }) {
+        if rests.any(|rest| rest.get(body.clone()).is_some_and(|b| b.iter().all(is_token))) {
             return Some(kind);
         }
     }
@@ -40,13 +35,9 @@ pub(crate) fn find_credential(text: &str) -> Option<&'static str> {
         return Some("a private key");
     }
     let (_, query) = text.split_once('?')?;
-    let mut parameters = query
-        .split(['&', ';'])
-        .filter_map(|pair| pair.split_once('='));
+    let mut parameters = query.split(['&', ';']).filter_map(|pair| pair.split_once('='));
     let is_credential = |(name, value): (&str, &str)| {
         ["bearer", "authorization"].contains(&name) && !value.is_empty()
     };
-    parameters
-        .any(is_credential)
-        .then_some("an authorization parameter")
+    parameters.any(is_credential).then_some("an authorization parameter")
 }

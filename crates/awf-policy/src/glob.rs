@@ -28,10 +28,7 @@ impl GlobSet {
             if byte == STAR && node.is_star {
                 continue;
             }
-            let fresh = Node {
-                id: self.edges.len() + 1,
-                is_star: byte == STAR,
-            };
+            let fresh = Node { id: self.edges.len() + 1, is_star: byte == STAR };
             node = *self.edges.entry((node, byte)).or_insert(fresh);
         }
         self.values.entry(node).or_default().push(value);
@@ -58,12 +55,7 @@ impl GlobSet {
             next.dedup();
             std::mem::swap(&mut active, &mut next);
         }
-        active
-            .iter()
-            .filter_map(|node| self.values.get(node))
-            .flatten()
-            .copied()
-            .collect()
+        active.iter().filter_map(|node| self.values.get(node)).flatten().copied().collect()
     }
 
     fn enter(&self, node: Node, active: &mut Vec<Node>) {

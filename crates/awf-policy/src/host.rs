@@ -43,20 +43,14 @@ impl Host {
             let address = legacy_ipv4(&name).ok_or("it ends in a number but is not an address")?;
             return Ok(IpAddr::V4(address).into());
         }
-        Ok(Host {
-            text: name.into(),
-            address: None,
-        })
+        Ok(Host { text: name.into(), address: None })
     }
 }
 
 impl From<IpAddr> for Host {
     fn from(address: IpAddr) -> Host {
         let address = address.to_canonical();
-        Host {
-            text: address.to_string().into(),
-            address: Some(address),
-        }
+        Host { text: address.to_string().into(), address: Some(address) }
     }
 }
 
@@ -64,10 +58,7 @@ impl FromStr for Host {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Host, Error> {
-        Host::parse(text).map_err(|why| Error::Host {
-            text: text.into(),
-            why,
-        })
+        Host::parse(text).map_err(|why| Error::Host { text: text.into(), why })
     }
 }
 
@@ -94,15 +85,9 @@ impl Target {
         let parse = || {
             let (host, port) = split_port(authority)?;
             let port = port.or(default_port).ok_or("it needs a port")?;
-            Ok(Target {
-                host: Host::parse(host)?,
-                port,
-            })
+            Ok(Target { host: Host::parse(host)?, port })
         };
-        parse().map_err(|why| Error::Host {
-            text: authority.into(),
-            why,
-        })
+        parse().map_err(|why| Error::Host { text: authority.into(), why })
     }
 }
 
@@ -147,10 +132,7 @@ pub(crate) fn canonical_name(text: &str) -> Result<String, &'static str> {
     if name.is_empty() {
         return Err("it is empty");
     }
-    if !name
-        .bytes()
-        .all(|b| b.is_ascii_alphanumeric() || b"-_.*".contains(&b))
-    {
+    if !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.*".contains(&b)) {
         return Err("a name holds only letters, digits, hyphens, underscores and dots");
     }
     if name.split('.').any(str::is_empty) {

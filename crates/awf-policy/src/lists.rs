@@ -8,11 +8,7 @@ use crate::{Error, Pattern, Rule};
 
 /// Parses a comma-separated value. Space around an entry and empty entries are ignored.
 pub fn parse_csv<T: FromStr>(text: &str) -> Result<Vec<T>, T::Err> {
-    text.split(',')
-        .map(str::trim)
-        .filter(|entry| !entry.is_empty())
-        .map(str::parse)
-        .collect()
+    text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(str::parse).collect()
 }
 
 /// Parses a list file: entries separated by lines or commas, with `#` comments.
@@ -22,10 +18,7 @@ pub fn parse_list_file(text: &str) -> Result<Vec<Rule>, Error> {
         // A lone carriage return ends a line too, and with it a comment.
         for part in line.split('\r') {
             let entries = part.split_once('#').map_or(part, |(entries, _)| entries);
-            let at_line = |error| Error::Line {
-                line: index + 1,
-                source: Box::new(error),
-            };
+            let at_line = |error| Error::Line { line: index + 1, source: Box::new(error) };
             rules.extend(parse_csv::<Rule>(entries).map_err(at_line)?);
         }
     }

@@ -92,11 +92,7 @@ impl Policy {
         let parse = |rules: &[S]| -> Result<Vec<Rule>, Error> {
             rules.iter().map(|rule| rule.as_ref().parse()).collect()
         };
-        Policy::new(Spec {
-            allow: parse(allow)?,
-            block: parse(block)?,
-            ..Spec::default()
-        })
+        Policy::new(Spec { allow: parse(allow)?, block: parse(block)?, ..Spec::default() })
     }
 
     /// Decides on a name and a port. Nothing needs resolving for this.
@@ -104,22 +100,12 @@ impl Policy {
         let Target { host, port } = target;
         let mut peers = self.peers.iter();
         if let Some(peer) = peers.find(|p| p.name == *host && p.port.is_none_or(|p| p == *port)) {
-            return Ok(Grant {
-                route: Route::Peer(peer.address),
-                rule_id: peer.rule_id(),
-            });
+            return Ok(Grant { route: Route::Peer(peer.address), rule_id: peer.rule_id() });
         }
         self.check_block_list(target)?;
         if target.is_host() {
-            let grant = || Grant {
-                route: Route::Host,
-                rule_id: "allow-host-access".into(),
-            };
-            return self
-                .host_ports
-                .contains(*port)
-                .then(grant)
-                .ok_or(Denial::HostPort);
+            let grant = || Grant { route: Route::Host, rule_id: "allow-host-access".into() };
+            return self.host_ports.contains(*port).then(grant).ok_or(Denial::HostPort);
         }
         if let Some(address) = host.address() {
             let class = AddressClass::of(address);
@@ -140,14 +126,8 @@ impl Policy {
             } else if let Some(only) = rule.scheme.filter(|&only| only != scheme) {
                 denial = Denial::Scheme(only);
             } else {
-                let route = Route::Remote {
-                    rule: rule.clone(),
-                    exact: rule.host() == Some(host),
-                };
-                return Ok(Grant {
-                    route,
-                    rule_id: rule.allow_id(),
-                });
+                let route = Route::Remote { rule: rule.clone(), exact: rule.host() == Some(host) };
+                return Ok(Grant { route, rule_id: rule.allow_id() });
             }
         }
         Err(denial)
@@ -158,11 +138,7 @@ impl Policy {
         if let Some(rule) = self.block.covering(host).find(|rule| rule.port.is_none()) {
             return Err(Denial::Blocked(rule.clone()));
         }
-        self.allow
-            .covering(host)
-            .next()
-            .map(drop)
-            .ok_or(Denial::NotListed)
+        self.allow.covering(host).next().map(drop).ok_or(Denial::NotListed)
     }
 
     /// Whether every HTTPS request to `domain` and to all its subdomains is allowed.
@@ -196,36 +172,25 @@ impl Policy {
         if target.is_host() {
             // The host has several names, and blocking one blocks them all.
             let aliases = [HOST_NAME, "localhost", "127.0.0.1", "::1"].into_iter();
-            return aliases
-                .flat_map(Host::parse)
-                .try_for_each(|alias| blocks(&alias));
+            return aliases.flat_map(Host::parse).try_for_each(|alias| blocks(&alias));
         }
         blocks(&target.host)
     }
 
     /// Decides on an address that an allowed name resolved to. `exact` is from its [`Route`].
     pub fn check_address(&self, address: IpAddr, port: u16, exact: bool) -> Result<(), Denial> {
-        let target = Target {
-            host: address.into(),
-            port,
-        };
+        let target = Target { host: address.into(), port };
         self.check_block_list(&target)?;
         let class = AddressClass::of(address);
         let accepted = match class {
             AddressClass::Public => true,
             AddressClass::Private => {
-                exact
-                    || self
-                        .private_ranges
-                        .iter()
-                        .any(|range| range.contains(address))
+                exact || self.private_ranges.iter().any(|range| range.contains(address))
             }
             AddressClass::Loopback => target.is_host() && self.host_ports.contains(port),
             _ => false,
         };
-        accepted
-            .then_some(())
-            .ok_or(Denial::Address(address, class))
+        accepted.then_some(()).ok_or(Denial::Address(address, class))
     }
 
     /// Decides on the name that a TLS hello or a `Host` header claims for an allowed target.
@@ -241,10 +206,7 @@ impl Policy {
                 || (target.host.address().is_some() && self.check_name(&claim.host).is_ok())
         });
         let shown = || claimed.chars().take(255).collect();
-        agrees.then_some(()).ok_or_else(|| Denial::Mismatch {
-            what,
-            claimed: shown(),
-        })
+        agrees.then_some(()).ok_or_else(|| Denial::Mismatch { what, claimed: shown() })
     }
 
     /// Decides on one readable request to an allowed remote target.

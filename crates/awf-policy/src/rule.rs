@@ -60,10 +60,7 @@ impl Pattern {
             return Host::parse(text).map(Pattern::Exact);
         }
         let glob = canonical_name(text)?;
-        let stars = glob
-            .split('.')
-            .filter(|l| l.bytes().all(|b| b == b'*'))
-            .count();
+        let stars = glob.split('.').filter(|l| l.bytes().all(|b| b == b'*')).count();
         let others = glob.split('.').count() - stars;
         if others == 0 || (stars > 1 && others == 1) {
             return Err("the pattern is too broad; name a domain, as in *.example.com");
@@ -95,10 +92,8 @@ impl Rule {
         let (scheme, rest) = Scheme::split(text);
         let rest = rest.strip_suffix('/').unwrap_or(rest);
         if rest.contains('/') {
-            return Err(
-                "a rule is a host with an optional http:// or https:// and port, not a \
-                        path or a range; for paths, use --allow-urls",
-            );
+            return Err("a rule is a host with an optional http:// or https:// and port, not a \
+                        path or a range; for paths, use --allow-urls");
         }
         let (host, port) = split_port(rest)?;
         let undotted = host.strip_prefix('.');
@@ -114,11 +109,7 @@ impl Rule {
         if port.is_none() || undotted.is_some() {
             pattern = pattern.with_subdomains();
         }
-        Ok(Rule {
-            pattern,
-            scheme,
-            port,
-        })
+        Ok(Rule { pattern, scheme, port })
     }
 
     /// The name or address that the rule spells out, unless it is a wildcard.
@@ -140,21 +131,13 @@ impl Rule {
             (None, Some(Scheme::Https)) => "https-only",
             (None, None) => "both",
         };
-        let form = if self.host().is_some() {
-            "plain"
-        } else {
-            "regex"
-        };
+        let form = if self.host().is_some() { "plain" } else { "regex" };
         format!("allow-{scope}-{form}")
     }
 
     /// The identifier of the manifest entry that lists this rule as a block rule.
     pub fn block_id(&self) -> &'static str {
-        if self.host().is_some() {
-            "deny-blocked-plain"
-        } else {
-            "deny-blocked-regex"
-        }
+        if self.host().is_some() { "deny-blocked-plain" } else { "deny-blocked-regex" }
     }
 }
 
@@ -162,10 +145,7 @@ impl FromStr for Rule {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Rule, Error> {
-        Rule::parse(text).map_err(|why| Error::Rule {
-            text: text.into(),
-            why,
-        })
+        Rule::parse(text).map_err(|why| Error::Rule { text: text.into(), why })
     }
 }
 

@@ -20,9 +20,8 @@ pub const DANGEROUS_PORTS: [u16; 21] = [
 pub(crate) const WEB_PORTS: [u16; 2] = [80, 443];
 
 /// What the rule `localhost` opens on the host when no ports are given.
-pub(crate) const DEVELOPMENT_PORTS: [u16; 12] = [
-    3000, 3001, 4000, 4200, 5000, 5173, 8000, 8080, 8081, 8888, 9000, 9090,
-];
+pub(crate) const DEVELOPMENT_PORTS: [u16; 12] =
+    [3000, 3001, 4000, 4200, 5000, 5173, 8000, 8080, 8081, 8888, 9000, 9090];
 
 /// A set of ports, written as `80,443,3000-3010`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,22 +65,17 @@ impl FromStr for Ports {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Ports, Error> {
-        Ok(parse_csv(text)?
-            .into_iter()
-            .flat_map(|PortRange(first, last)| first..=last)
-            .collect())
+        Ok(parse_csv(text)?.into_iter().flat_map(|PortRange(first, last)| first..=last).collect())
     }
 }
 
 impl fmt::Display for Ports {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ports: Vec<u16> = self.iter().collect();
-        let runs = ports
-            .chunk_by(|low, high| high - low == 1)
-            .map(|run| match run {
-                [first, .., last] => format!("{first}-{last}"),
-                _ => run[0].to_string(),
-            });
+        let runs = ports.chunk_by(|low, high| high - low == 1).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
         f.write_str(&runs.collect::<Vec<_>>().join(","))
     }
 }
@@ -121,11 +115,7 @@ impl Peer {
                 "link-local, metadata, multicast and reserved addresses are never reachable",
             );
         }
-        Ok(Peer {
-            name,
-            address,
-            port,
-        })
+        Ok(Peer { name, address, port })
     }
 }
 
@@ -133,9 +123,6 @@ impl FromStr for Peer {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Peer, Error> {
-        Peer::parse(text).map_err(|why| Error::Peer {
-            text: text.into(),
-            why,
-        })
+        Peer::parse(text).map_err(|why| Error::Peer { text: text.into(), why })
     }
 }

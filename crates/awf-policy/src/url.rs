@@ -25,18 +25,11 @@ impl<'a> Url<'a> {
     pub fn parse(text: &'a str) -> Result<Url<'a>, Error> {
         let (Some(scheme), rest) = Scheme::split(text) else {
             let why = "it must start with http:// or https://";
-            return Err(Error::Url {
-                text: text.into(),
-                why,
-            });
+            return Err(Error::Url { text: text.into(), why });
         };
         let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let target = Target::parse(authority, Some(scheme.default_port()))?;
-        Ok(Url {
-            scheme,
-            target,
-            path,
-        })
+        Ok(Url { scheme, target, path })
     }
 
     /// The host, with the port unless it is the scheme's own: the value of a `Host` header.
@@ -73,9 +66,7 @@ impl UrlRule {
         let (Some(Scheme::Https), rest) = Scheme::split(url.trim_start_matches(' ')) else {
             return Err("it must start with https://");
         };
-        let slash = rest
-            .find('/')
-            .ok_or("it needs a path, as in https://example.com/docs/*")?;
+        let slash = rest.find('/').ok_or("it needs a path, as in https://example.com/docs/*")?;
         let (authority, path) = rest.split_at(slash);
         if !path.bytes().all(|b| b.is_ascii_graphic()) || is_ambiguous(path) {
             return Err(
@@ -94,14 +85,7 @@ impl UrlRule {
             set
         });
         let (text, port) = (text.into(), port.unwrap_or(443));
-        Ok(UrlRule {
-            text,
-            methods,
-            host,
-            port,
-            path: path.into(),
-            query,
-        })
+        Ok(UrlRule { text, methods, host, port, path: path.into(), query })
     }
 
     /// The host's name or wildcard.
@@ -114,10 +98,7 @@ impl FromStr for UrlRule {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<UrlRule, Error> {
-        UrlRule::parse(text).map_err(|why| Error::UrlRule {
-            text: text.into(),
-            why,
-        })
+        UrlRule::parse(text).map_err(|why| Error::UrlRule { text: text.into(), why })
     }
 }
 
@@ -137,10 +118,7 @@ pub(crate) struct UrlIndex {
 
 impl UrlIndex {
     pub fn new(rules: Vec<UrlRule>) -> UrlIndex {
-        let mut index = UrlIndex {
-            rules,
-            ..UrlIndex::default()
-        };
+        let mut index = UrlIndex { rules, ..UrlIndex::default() };
         for (position, rule) in index.rules.iter().enumerate() {
             index.hosts.insert(&rule.host, position);
             index.paths.insert(&rule.path, position);
@@ -157,24 +135,17 @@ impl UrlIndex {
         let mut by_host = self.hosts.matches(url.target.host.as_str());
         by_host.sort_unstable();
         let by_path = self.paths.matches(if path.is_empty() { "/" } else { path });
-        by_path
-            .into_iter()
-            .filter(|i| by_host.binary_search(i).is_ok())
-            .any(|i| {
-                let rule = &self.rules[i];
-                rule.port == url.target.port
-                    && (rule.methods.is_empty() || rule.methods.iter().any(|m| m == method))
-                    && rule
-                        .query
-                        .as_ref()
-                        .is_none_or(|set| !set.matches(&query).is_empty())
-            })
+        by_path.into_iter().filter(|i| by_host.binary_search(i).is_ok()).any(|i| {
+            let rule = &self.rules[i];
+            rule.port == url.target.port
+                && (rule.methods.is_empty() || rule.methods.iter().any(|m| m == method))
+                && rule.query.as_ref().is_none_or(|set| !set.matches(&query).is_empty())
+        })
     }
 }
 
 fn split_query(path: &str) -> (&str, Option<&str>) {
-    path.split_once('?')
-        .map_or((path, None), |(path, query)| (path, Some(query)))
+    path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)))
 }
 
 /// Whether a server might resolve the path to somewhere other than it reads.

@@ -98,10 +98,7 @@ impl Target {
         if self.is_host() {
             return Denial::HostPort.remedy(self);
         }
-        let reachable = self
-            .host
-            .address()
-            .is_none_or(|a| AddressClass::of(a).is_routable());
+        let reachable = self.host.address().is_none_or(|a| AddressClass::of(a).is_routable());
         let rule = match self.port {
             80 | 443 => self.host.to_string(),
             _ => self.to_string(),

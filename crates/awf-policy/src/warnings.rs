@@ -5,10 +5,8 @@ use crate::{AddressClass, Host, Pattern, Policy, Rule};
 impl Policy {
     /// One sentence for each rule or flag that has no effect, or a surprising one.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings: Vec<String> = self
-            .allow_rules()
-            .filter_map(|rule| self.why_useless(rule))
-            .collect();
+        let mut warnings: Vec<String> =
+            self.allow_rules().filter_map(|rule| self.why_useless(rule)).collect();
         for rule in self.url_rules() {
             let is_wildcard = rule.host().contains('*');
             if !is_wildcard && self.allow.covering_text(rule.host()).next().is_none() {
@@ -52,9 +50,7 @@ impl Policy {
     fn shadowing(&self, rule: &Rule) -> Option<Rule> {
         let blocker = |text: &str| {
             let mut blocks = self.block.covering_text(text);
-            blocks
-                .find(|b| b.port.is_none() || b.port == rule.port)
-                .map(|b| Rule::clone(b))
+            blocks.find(|b| b.port.is_none() || b.port == rule.port).map(|b| Rule::clone(b))
         };
         match &rule.pattern {
             Pattern::Exact(host) => blocker(host.as_str()),

@@ -73,9 +73,7 @@ async fn next_line(from: &mut Reader<'_>, to: &mut Writer<'_>) -> io::Result<Byt
         if let Some(at) = memchr::memchr(b'\n', &from.buf[searched..]) {
             let line = from.buf.split_to(searched + at + 1);
             let is_clean = memchr::memchr(b'\r', &line).is_some_and(|cr| cr + 2 == line.len());
-            return is_clean
-                .then_some(line)
-                .ok_or_else(|| malformed("a chunk's line ends badly"));
+            return is_clean.then_some(line).ok_or_else(|| malformed("a chunk's line ends badly"));
         }
         searched = from.buf.len();
         if searched > MAX_HEAD {

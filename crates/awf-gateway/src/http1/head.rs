@@ -12,25 +12,15 @@ use crate::net::conn::Reader;
 pub(crate) const MAX_HEAD: usize = 64 << 10;
 const MAX_FIELDS: usize = 256;
 /// Fields that each hop writes for itself.
-pub(crate) const HOP_BY_HOP: [&str; 6] = [
-    "connection",
-    "proxy-connection",
-    "keep-alive",
-    "proxy-authorization",
-    "upgrade",
-    "host",
-];
+pub(crate) const HOP_BY_HOP: [&str; 6] =
+    ["connection", "proxy-connection", "keep-alive", "proxy-authorization", "upgrade", "host"];
 
 /// Takes one head, through its empty line. Returns nothing if the stream ends before it starts.
 pub(crate) async fn read_head(reader: &mut Reader<'_>) -> io::Result<Option<BytesMut>> {
     let mut searched = 0;
     loop {
         if searched == 0 {
-            let blank = reader
-                .buf
-                .iter()
-                .take_while(|byte| b"\r\n".contains(byte))
-                .count();
+            let blank = reader.buf.iter().take_while(|byte| b"\r\n".contains(byte)).count();
             reader.buf.advance(blank);
         }
         let buf = &reader.buf[..reader.buf.len().min(MAX_HEAD)];
@@ -42,17 +32,10 @@ pub(crate) async fn read_head(reader: &mut Reader<'_>) -> io::Result<Option<Byte
         }
         searched = buf.len();
         if searched == MAX_HEAD {
-            return Err(io::Error::new(
-                io::ErrorKind::FileTooLarge,
-                "its head exceeds 64 KiB",
-            ));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "its head exceeds 64 KiB"));
         }
         if !reader.fill().await? {
-            return if searched == 0 {
-                Ok(None)
-            } else {
-                Err(malformed("its head is cut short"))
-            };
+            return if searched == 0 { Ok(None) } else { Err(malformed("its head is cut short")) };
         }
     }
 }
@@ -75,9 +58,7 @@ impl<'a> Fields<'a> {
         let mut named = Vec::new();
         for field in list {
             if is(field, "content-length") {
-                let digits = str::from_utf8(field.value)
-                    .ok()
-                    .filter(|v| !v.starts_with('+'));
+                let digits = str::from_utf8(field.value).ok().filter(|v| !v.starts_with('+'));
                 let value = digits.and_then(|digits| digits.parse::<u64>().ok());
                 if value.is_none() || length.is_some_and(|earlier| Some(earlier) != value) {
                     return Err(malformed("its Content-Length is not one number"));
@@ -90,11 +71,7 @@ impl<'a> Fields<'a> {
             } else if is(field, "upgrade") {
                 upgrade = Some(field.value);
             } else if is(field, "connection") || is(field, "proxy-connection") {
-                for option in field
-                    .value
-                    .split(|&byte| byte == b',')
-                    .map(<[u8]>::trim_ascii)
-                {
+                for option in field.value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
                     if option.eq_ignore_ascii_case(b"close") {
                         close = true;
                     } else if option.eq_ignore_ascii_case(b"keep-alive") {
@@ -106,14 +83,7 @@ impl<'a> Fields<'a> {
             }
         }
         let keep_alive = keep_alive && !close;
-        Ok(Fields {
-            list: list.to_vec(),
-            named,
-            length,
-            coding,
-            upgrade,
-            keep_alive,
-        })
+        Ok(Fields { list: list.to_vec(), named, length, coding, upgrade, keep_alive })
     }
 
     /// The protocol to switch to. HTTP/2 is not offered, as it would hide later requests.
@@ -131,10 +101,7 @@ impl<'a> Fields<'a> {
                 let name = field.name.as_bytes();
                 is(field, "transfer-encoding")
                     || !(HOP_BY_HOP.iter().any(|hop| is(field, hop))
-                        || self
-                            .named
-                            .iter()
-                            .any(|named| named.eq_ignore_ascii_case(name)))
+                        || self.named.iter().any(|named| named.eq_ignore_ascii_case(name)))
             };
             if keep {
                 for part in [field.name.as_bytes(), b": ", field.value, b"\r\n"] {
@@ -210,10 +177,7 @@ impl<'a> Response<'a> {
         let status = parsed.code.unwrap_or_default();
         let fields = Fields::new(parsed.headers, parsed.version.unwrap_or_default())?;
         let ends_chunked = |coding: &[u8]| {
-            let last = coding
-                .rsplit(|&byte| byte == b',')
-                .next()
-                .unwrap_or_default();
+            let last = coding.rsplit(|&byte| byte == b',').next().unwrap_or_default();
             last.trim_ascii().eq_ignore_ascii_case(b"chunked")
         };
         let framing = match (fields.coding, fields.length) {
@@ -222,12 +186,7 @@ impl<'a> Response<'a> {
             (None, Some(length)) => Framing::Length(length),
             _ => Framing::UntilClose,
         };
-        Ok(Response {
-            status,
-            reason: parsed.reason.unwrap_or_default(),
-            framing,
-            fields,
-        })
+        Ok(Response { status, reason: parsed.reason.unwrap_or_default(), framing, fields })
     }
 }
 

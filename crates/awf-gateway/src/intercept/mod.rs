@@ -48,10 +48,7 @@ pub(crate) async fn serve_tls(
     }
     drop(entry);
 
-    let authority = context
-        .authority
-        .as_ref()
-        .ok_or(io::ErrorKind::Unsupported)?;
+    let authority = context.authority.as_ref().ok_or(io::ErrorKind::Unsupported)?;
     let config = authority.server_config(&name.parse().map_err(io::Error::other)?)?;
     let tls = start.into_stream(config).await?;
     let session = Session::new(client, target, grant, Some(upstream));
@@ -59,12 +56,9 @@ pub(crate) async fn serve_tls(
         return serve_http1(session, tls, true).await;
     }
     let mut server = http2::Builder::new(TokioExecutor::new());
-    server
-        .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(MAX_HTTP2_HEAD);
-    let serving = server
-        .auto_date_header(false)
-        .serve_connection(TokioIo::new(tls), session.service());
+    server.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HTTP2_HEAD);
+    let serving =
+        server.auto_date_header(false).serve_connection(TokioIo::new(tls), session.service());
     serving.await.map_err(io::Error::other)
 }
 
@@ -75,12 +69,7 @@ pub(crate) async fn serve_plain(
     target: &Target,
     grant: &Grant,
 ) -> io::Result<()> {
-    serve_http1(
-        Session::new(client, target, grant, None),
-        replay(client, conn)?,
-        false,
-    )
-    .await
+    serve_http1(Session::new(client, target, grant, None), replay(client, conn)?, false).await
 }
 
 async fn serve_http1(
@@ -89,10 +78,7 @@ async fn serve_http1(
     keep_alive: bool,
 ) -> io::Result<()> {
     let mut server = http1::Builder::new();
-    server
-        .keep_alive(keep_alive)
-        .half_close(true)
-        .max_buf_size(MAX_HEAD);
+    server.keep_alive(keep_alive).half_close(true).max_buf_size(MAX_HEAD);
     server.preserve_header_case(true).auto_date_header(false);
     let serving = server.serve_connection(TokioIo::new(stream), session.clone().service());
     serving.with_upgrades().await.map_err(io::Error::other)?;
@@ -111,8 +97,5 @@ fn replay(
         move |_: &[u8]| watchdog.progress()
     };
     let read = Cursor::new(conn.unread.split()).chain(read);
-    Ok(tokio::io::join(
-        InspectReader::new(read, feed()),
-        InspectWriter::new(write, feed()),
-    ))
+    Ok(tokio::io::join(InspectReader::new(read, feed()), InspectWriter::new(write, feed())))
 }

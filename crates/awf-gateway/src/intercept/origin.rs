@@ -33,13 +33,7 @@ impl Origin {
         first: Option<Upstream>,
     ) -> Origin {
         let tls = context.trust.client_config();
-        let state = State {
-            context,
-            target,
-            grant,
-            first: first.into(),
-            hop: Mutex::default(),
-        };
+        let state = State { context, target, grant, first: first.into(), hop: Mutex::default() };
         let dialer = Redialer(Arc::new(state));
         let client = |protocols: &[&str]| {
             let mut tls = rustls::ClientConfig::clone(&tls);
@@ -49,11 +43,7 @@ impl Origin {
                 .http1_preserve_header_case(true)
                 .build(HttpsConnector::from((dialer.clone(), tls)))
         };
-        Origin {
-            requests: client(&["h2", "http/1.1"]),
-            upgrades: client(&["http/1.1"]),
-            dialer,
-        }
+        Origin { requests: client(&["h2", "http/1.1"]), upgrades: client(&["http/1.1"]), dialer }
     }
 
     /// Where the latest connection led.
@@ -63,11 +53,7 @@ impl Origin {
 
     pub async fn send(&self, request: Request<Incoming>) -> Result<Response<Incoming>, Refusal> {
         let is_upgrade = request.headers().contains_key(http::header::UPGRADE);
-        let client = if is_upgrade {
-            &self.upgrades
-        } else {
-            &self.requests
-        };
+        let client = if is_upgrade { &self.upgrades } else { &self.requests };
         client.request(request).await.map_err(|error| {
             let mut cause: &dyn std::error::Error = &error;
             while let Some(source) = cause.source() {
@@ -105,20 +91,11 @@ impl tower_service::Service<Uri> for Redialer {
 
     fn call(&mut self, _: Uri) -> Self::Future {
         let state = self.0.clone();
-        let first = state
-            .first
-            .lock()
-            .take()
-            .filter(|first| first.conn.is_quiet());
+        let first = state.first.lock().take().filter(|first| first.conn.is_quiet());
         Box::pin(async move {
             let upstream = match first {
                 Some(upstream) => upstream,
-                None => {
-                    state
-                        .context
-                        .dial(&state.target, &state.grant, Scheme::Https)
-                        .await?
-                }
+                None => state.context.dial(&state.target, &state.grant, Scheme::Https).await?,
             };
             *state.hop.lock() = Some(upstream.hop);
             Ok(TokioIo::new(upstream.conn.stream))

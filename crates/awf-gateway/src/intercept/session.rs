@@ -26,11 +26,8 @@ use crate::refusal::Refusal;
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 
 /// Some servers let these replace the method that was checked.
-const METHOD_OVERRIDES: [&str; 3] = [
-    "x-http-method-override",
-    "x-http-method",
-    "x-method-override",
-];
+const METHOD_OVERRIDES: [&str; 3] =
+    ["x-http-method-override", "x-http-method", "x-method-override"];
 
 pub(super) struct Session {
     context: Arc<Context>,
@@ -73,21 +70,10 @@ impl Session {
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let agent = request.headers().get(USER_AGENT).cloned();
         let path = uri.path_and_query().map_or("/", |path| path.as_str());
-        let url = Url {
-            scheme: Scheme::Https,
-            target: self.target.clone(),
-            path,
-        };
+        let url = Url { scheme: Scheme::Https, target: self.target.clone(), path };
         let visit = Visit {
-            version: if request.version() == Version::HTTP_2 {
-                "2.0"
-            } else {
-                "1.1"
-            },
-            agent: agent
-                .as_ref()
-                .and_then(|agent| agent.to_str().ok())
-                .unwrap_or_default(),
+            version: if request.version() == Version::HTTP_2 { "2.0" } else { "1.1" },
+            agent: agent.as_ref().and_then(|agent| agent.to_str().ok()).unwrap_or_default(),
             ..Visit::url(self.client, method.as_str(), &url)
         };
         let mut entry = self.context.journal.pending(visit, &self.rule_id);
@@ -148,19 +134,14 @@ impl Session {
         keep_end_to_end(request.headers_mut(), protocol);
         if has_secret {
             let Target { host, port } = &self.target;
-            self.context
-                .secrets
-                .authorize(host.as_str(), *port, request.headers_mut());
+            self.context.secrets.authorize(host.as_str(), *port, request.headers_mut());
         }
 
         let mut response = self.origin.send(request).await?;
         let mut protocol = None;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let unasked = || Refusal::BadAnswer(io::Error::other("it switched protocols unasked"));
-            let sides = (
-                switching.ok_or_else(unasked)?,
-                hyper::upgrade::on(&mut response),
-            );
+            let sides = (switching.ok_or_else(unasked)?, hyper::upgrade::on(&mut response));
             *self.upgrade.lock() = Some(sides);
             protocol = response.headers().get(UPGRADE).cloned();
         }
@@ -192,16 +173,9 @@ impl Session {
 
 /// Removes the fields that belong to one hop, and asks for `upgrade` on the next.
 fn keep_end_to_end(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
-    let listed = headers
-        .get_all(CONNECTION)
-        .iter()
-        .filter_map(|value| value.to_str().ok());
+    let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed = listed.collect::<Vec<_>>().join(",");
-    for name in listed
-        .split(',')
-        .map(str::trim)
-        .chain(crate::http1::HOP_BY_HOP)
-    {
+    for name in listed.split(',').map(str::trim).chain(crate::http1::HOP_BY_HOP) {
         headers.remove(name);
     }
     if let Some(protocol) = upgrade {
@@ -212,11 +186,7 @@ fn keep_end_to_end(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
 
 /// HTTP/2 may split the cookies over many fields, which HTTP/1.1 does not allow.
 fn join_cookies(headers: &mut HeaderMap) {
-    let crumbs: Vec<&[u8]> = headers
-        .get_all(COOKIE)
-        .iter()
-        .map(HeaderValue::as_bytes)
-        .collect();
+    let crumbs: Vec<&[u8]> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
     if crumbs.len() > 1
         && let Ok(joined) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]))
     {

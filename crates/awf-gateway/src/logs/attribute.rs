@@ -39,26 +39,18 @@ impl<'a> Attributor<'a> {
                 patterns.flat_map(|p| RegexBuilder::new(p).case_insensitive(true).build());
             (rule, compiled.collect())
         };
-        let ports = manifest
-            .allow_host_ports
-            .as_deref()
-            .and_then(|ports| ports.parse().ok());
+        let ports = manifest.allow_host_ports.as_deref().and_then(|ports| ports.parse().ok());
         let (hits, extra_ports) = (hits.collect(), ports.unwrap_or_default());
-        Attributor {
-            rules: rules.into_iter().map(compile).collect(),
-            extra_ports,
-            hits,
-        }
+        Attributor { rules: rules.into_iter().map(compile).collect(), extra_ports, hits }
     }
 
     /// Counts the entry, and fills in its rule and reason where the log did not record them.
     pub fn attribute(&mut self, entry: &mut Entry) {
         let position = match &entry.rule {
             Some(id) => self.hits.iter().position(|rule| rule.rule_id == *id),
-            None => self
-                .rules
-                .iter()
-                .position(|(rule, patterns)| self.decides(rule, patterns, entry)),
+            None => {
+                self.rules.iter().position(|(rule, patterns)| self.decides(rule, patterns, entry))
+            }
         };
         if let Some(rule) = position.map(|position| &mut self.hits[position]) {
             rule.hits += 1;

@@ -47,11 +47,7 @@ impl Audit {
     pub fn collect(source: &Source, manifest: &Manifest, filter: &Filter) -> Result<Audit, Error> {
         let mut audit = Audit::default();
         let mut attributor = Attributor::new(manifest);
-        let part = filter
-            .domain
-            .as_deref()
-            .unwrap_or_default()
-            .to_ascii_lowercase();
+        let part = filter.domain.as_deref().unwrap_or_default().to_ascii_lowercase();
         audit.unreadable = source.for_each(|mut entry| {
             audit.total += 1;
             if !entry.domain.contains(&part) || filter.allowed == Some(!entry.is_allowed) {
@@ -59,21 +55,13 @@ impl Audit {
             }
             attributor.attribute(&mut entry);
             let matched_rule = entry.rule.unwrap_or_else(|| "unknown".into());
-            if filter
-                .rule
-                .as_ref()
-                .is_none_or(|rule| *rule == matched_rule)
-            {
+            if filter.rule.as_ref().is_none_or(|rule| *rule == matched_rule) {
                 audit.requests.push(Request {
                     timestamp: entry.timestamp,
                     domain: entry.domain,
                     method: entry.method,
                     status: entry.status_code,
-                    decision: if entry.is_allowed {
-                        "allowed"
-                    } else {
-                        "denied"
-                    },
+                    decision: if entry.is_allowed { "allowed" } else { "denied" },
                     matched_rule,
                     match_reason: entry.reason.unwrap_or_else(|| "No rule matches".into()),
                     url: entry.url,
@@ -81,9 +69,7 @@ impl Audit {
             }
         })?;
         audit.rules = attributor.hits;
-        audit
-            .rules
-            .retain(|rule| filter.rule.as_ref().is_none_or(|id| *id == rule.rule_id));
+        audit.rules.retain(|rule| filter.rule.as_ref().is_none_or(|id| *id == rule.rule_id));
         Ok(audit)
     }
 
@@ -91,34 +77,21 @@ impl Audit {
         if format == Format::Json {
             return json(&self.requests);
         }
-        let rules = self.rules.iter().cloned().map(|rule| {
-            [
-                rule.rule_id,
-                rule.action,
-                rule.hits.to_string(),
-                rule.description,
-            ]
-        });
-        let mut denials: BTreeMap<[&str; 3], u64> = BTreeMap::new();
-        for r in self
-            .requests
+        let rules = self
+            .rules
             .iter()
-            .filter(|request| request.decision == "denied")
-        {
-            *denials
-                .entry([&r.domain, &r.matched_rule, &r.match_reason])
-                .or_default() += 1;
+            .cloned()
+            .map(|rule| [rule.rule_id, rule.action, rule.hits.to_string(), rule.description]);
+        let mut denials: BTreeMap<[&str; 3], u64> = BTreeMap::new();
+        for r in self.requests.iter().filter(|request| request.decision == "denied") {
+            *denials.entry([&r.domain, &r.matched_rule, &r.match_reason]).or_default() += 1;
         }
         let denials = denials.into_iter().map(|([domain, rule, reason], count)| {
             [domain.into(), count.to_string(), rule.into(), reason.into()]
         });
         format!(
             "{}Firewall Audit\n{}{}",
-            if format == Format::Markdown {
-                "## "
-            } else {
-                ""
-            },
+            if format == Format::Markdown { "## " } else { "" },
             table(format, ["Rule", "Action", "Hits", "Description"], rules),
             table(format, ["Denied", "Requests", "Rule", "Reason"], denials),
         )
@@ -139,18 +112,13 @@ impl Suggestions {
         let mut remedies = BTreeMap::new();
         let unreadable = source.for_each(|mut entry| {
             if !entry.is_allowed {
-                attributor
-                    .iter_mut()
-                    .for_each(|attributor| attributor.attribute(&mut entry));
+                attributor.iter_mut().for_each(|attributor| attributor.attribute(&mut entry));
                 if let Some((flag, value)) = remedy(&entry) {
                     *remedies.entry((flag.to_owned(), value)).or_default() += 1;
                 }
             }
         })?;
-        Ok(Suggestions {
-            unreadable,
-            remedies,
-        })
+        Ok(Suggestions { unreadable, remedies })
     }
 
     /// The flags as part of a command line; empty if none would help.
@@ -165,10 +133,8 @@ impl Suggestions {
             });
             return json(&objects.collect::<Vec<_>>());
         }
-        let rows = self
-            .remedies
-            .iter()
-            .map(|((f, v), count)| [f.clone(), v.clone(), count.to_string()]);
+        let rows =
+            self.remedies.iter().map(|((f, v), count)| [f.clone(), v.clone(), count.to_string()]);
         table(format, ["Flag", "Value", "Denied"], rows)
     }
 }

@@ -53,15 +53,9 @@ impl Entry {
     /// Reads a line of either log.
     pub fn parse(line: &str) -> Option<Entry> {
         let line = line.trim_start_matches('\u{feff}').trim();
-        let mut entry = if line.starts_with('{') {
-            from_audit(line)
-        } else {
-            from_access(line)
-        }?;
+        let mut entry = if line.starts_with('{') { from_audit(line) } else { from_access(line) }?;
         entry.time()?;
-        entry.is_allowed = !["TCP_DENIED", "NONE"]
-            .iter()
-            .any(|d| entry.decision.starts_with(d));
+        entry.is_allowed = !["TCP_DENIED", "NONE"].iter().any(|d| entry.decision.starts_with(d));
         entry.is_https = entry.method == "CONNECT" || entry.url.starts_with("https://");
         let authority = entry.authority();
         entry.domain = match entry.target() {
@@ -73,9 +67,7 @@ impl Entry {
 
     pub fn target(&self) -> Option<Target> {
         let default_port = if self.is_https { 443 } else { 80 };
-        Target::parse(self.authority(), Some(default_port))
-            .ok()
-            .filter(|t| t.host.as_str() != "-")
+        Target::parse(self.authority(), Some(default_port)).ok().filter(|t| t.host.as_str() != "-")
     }
 
     pub fn time(&self) -> Option<Timestamp> {
@@ -101,15 +93,9 @@ impl Entry {
 /// The line of `awf logs --format pretty`, with the time in UTC.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let time = self
-            .time()
-            .unwrap_or_default()
-            .strftime("%Y-%m-%d %H:%M:%S%.3f");
+        let time = self.time().unwrap_or_default().strftime("%Y-%m-%d %H:%M:%S%.3f");
         write!(f, "[{time}] {} {}", self.method, self.domain)?;
-        if let Some(target) = self
-            .target()
-            .filter(|target| ![80, 443].contains(&target.port))
-        {
+        if let Some(target) = self.target().filter(|target| ![80, 443].contains(&target.port)) {
             write!(f, ":{}", target.port)?;
         }
         let verdict = if self.is_allowed { "ALLOWED" } else { "DENIED" };
@@ -124,18 +110,7 @@ impl fmt::Display for Entry {
 fn from_access(line: &str) -> Option<Entry> {
     let (fields, agent) = line.strip_suffix('"')?.split_once(" \"")?;
     let fields: Vec<&str> = fields.split_ascii_whitespace().collect();
-    let [
-        time,
-        client,
-        host,
-        dest,
-        protocol,
-        method,
-        status,
-        decision,
-        url,
-    ] = fields[..]
-    else {
+    let [time, client, host, dest, protocol, method, status, decision, url] = fields[..] else {
         return None;
     };
     let ((client_ip, client_port), (dest_ip, dest_port)) = (split_port(client), split_port(dest));
@@ -159,9 +134,7 @@ fn from_access(line: &str) -> Option<Entry> {
 fn from_audit(line: &str) -> Option<Entry> {
     let record: AuditRecord = serde_json::from_str(line).ok()?;
     let (dest_ip, dest_port) = split_port(&record.dest);
-    let timestamp = record
-        .timestamp
-        .map(|time| time.as_millisecond() as f64 / 1000.0);
+    let timestamp = record.timestamp.map(|time| time.as_millisecond() as f64 / 1000.0);
     Some(Entry {
         timestamp: timestamp.or(record.ts)?,
         client_ip: printable(&record.client),
@@ -174,11 +147,7 @@ fn from_audit(line: &str) -> Option<Entry> {
         status_code: record.status,
         decision: printable(&record.decision),
         url: printable(&record.url),
-        rule: record
-            .rule
-            .as_deref()
-            .filter(|&rule| rule != "-")
-            .map(printable),
+        rule: record.rule.as_deref().filter(|&rule| rule != "-").map(printable),
         reason: record.reason.as_deref().map(printable),
         ..Entry::default()
     })

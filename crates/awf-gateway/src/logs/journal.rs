@@ -38,23 +38,11 @@ pub(crate) struct Visit<'a> {
 
 impl<'a> Visit<'a> {
     pub fn unknown(client: SocketAddr) -> Visit<'a> {
-        Visit {
-            client,
-            method: "-",
-            version: "0.0",
-            agent: "",
-            target: None,
-            url: None,
-        }
+        Visit { client, method: "-", version: "0.0", agent: "", target: None, url: None }
     }
 
     pub fn url(client: SocketAddr, method: &'a str, url: &'a Url) -> Visit<'a> {
-        Visit {
-            method,
-            target: Some(&url.target),
-            url: Some(url),
-            ..Visit::unknown(client)
-        }
+        Visit { method, target: Some(&url.target), url: Some(url), ..Visit::unknown(client) }
     }
 
     pub fn request(client: SocketAddr, request: &Request<'a>, url: &'a Url) -> Visit<'a> {
@@ -66,20 +54,12 @@ impl<'a> Visit<'a> {
         target: &'a Target,
         request: Option<&Request<'a>>,
     ) -> Visit<'a> {
-        let visit = Visit {
-            method: "CONNECT",
-            target: Some(target),
-            ..Visit::unknown(client)
-        };
+        let visit = Visit { method: "CONNECT", target: Some(target), ..Visit::unknown(client) };
         request.map_or(visit, |request| visit.made_by(request))
     }
 
     pub fn query(client: SocketAddr, target: &'a Target) -> Visit<'a> {
-        Visit {
-            method: QUERY,
-            target: Some(target),
-            ..Visit::unknown(client)
-        }
+        Visit { method: QUERY, target: Some(target), ..Visit::unknown(client) }
     }
 
     pub fn is_tunnel(&self) -> bool {
@@ -87,11 +67,7 @@ impl<'a> Visit<'a> {
     }
 
     fn made_by(self, request: &Request<'a>) -> Visit<'a> {
-        Visit {
-            version: request.version(),
-            agent: request.agent,
-            ..self
-        }
+        Visit { version: request.version(), agent: request.agent, ..self }
     }
 }
 
@@ -123,10 +99,7 @@ impl Journal {
         let open = |name| {
             let path = directory.join(name);
             let file = create_log(&path).map_err(|source| Error::OpenLog { path, source });
-            file.map(|file| Log {
-                file,
-                lines: String::new(),
-            })
+            file.map(|file| Log { file, lines: String::new() })
         };
         let state = State {
             access: open(ACCESS_LOG)?,
@@ -137,20 +110,12 @@ impl Journal {
             denied: HashMap::new(),
             summary: Summary::default(),
         };
-        Ok(Journal {
-            state: Mutex::new(state),
-            unflushed: Notify::new(),
-        })
+        Ok(Journal { state: Mutex::new(state), unflushed: Notify::new() })
     }
 
     /// Starts the line of a visit that `rule_id` has allowed so far.
     pub fn pending<'a>(&'a self, visit: Visit<'a>, rule_id: &'a str) -> Pending<'a> {
-        Pending {
-            journal: Some(self),
-            visit,
-            rule_id,
-            hop: None,
-        }
+        Pending { journal: Some(self), visit, rule_id, hop: None }
     }
 
     pub fn refuse(&self, visit: &Visit, refusal: &Refusal) {
@@ -167,9 +132,7 @@ impl Journal {
         if state.access.lines.is_empty() {
             self.unflushed.notify_one();
         }
-        state
-            .formatter
-            .write(record, &mut state.access.lines, &mut state.audit.lines);
+        state.formatter.write(record, &mut state.access.lines, &mut state.audit.lines);
         if state.audit.lines.len() >= FLUSH_BYTES {
             state.flush();
         }
@@ -189,16 +152,8 @@ impl Journal {
         state.flush();
         let mut denied: Vec<DeniedHost> = state.denied.drain().map(|(_, denied)| denied).collect();
         denied.sort_by(|a, b| (b.count, &a.target, &a.rule).cmp(&(a.count, &b.target, &b.rule)));
-        let allowed = state
-            .allowed
-            .drain()
-            .map(|(host, n)| (host.to_string(), n))
-            .collect();
-        Summary {
-            allowed,
-            denied,
-            ..std::mem::take(&mut state.summary)
-        }
+        let allowed = state.allowed.drain().map(|(host, n)| (host.to_string(), n)).collect();
+        Summary { allowed, denied, ..std::mem::take(&mut state.summary) }
     }
 }
 
@@ -215,9 +170,7 @@ impl State {
                     return false;
                 }
                 let denied = self.denied.entry(key);
-                &mut denied
-                    .or_insert_with_key(|(target, _)| describe(target, denial))
-                    .count
+                &mut denied.or_insert_with_key(|(target, _)| describe(target, denial)).count
             }
             _ if self.allowed.len() >= MAX_TALLIED && !self.allowed.contains_key(&target.host) => {
                 return false;
@@ -242,25 +195,16 @@ impl State {
 /// A look-up has no port of its own, and one rule serves both web ports.
 pub(super) fn listed_as(target: &Target, method: &str) -> Target {
     let is_web = method == QUERY || (target.port == 80 && !target.is_host());
-    Target {
-        host: target.host.clone(),
-        port: if is_web { 443 } else { target.port },
-    }
+    Target { host: target.host.clone(), port: if is_web { 443 } else { target.port } }
 }
 
 fn describe(target: &Target, denial: &Denial) -> DeniedHost {
     DeniedHost {
-        target: if target.port == 443 {
-            target.host.to_string()
-        } else {
-            target.to_string()
-        },
+        target: if target.port == 443 { target.host.to_string() } else { target.to_string() },
         count: 0,
         rule: denial.rule_id().into(),
         reason: denial.to_string(),
-        remedy: denial
-            .remedy(target)
-            .map(|(flag, value)| (flag.into(), value)),
+        remedy: denial.remedy(target).map(|(flag, value)| (flag.into(), value)),
     }
 }
 
@@ -287,24 +231,14 @@ impl Pending<'_> {
     fn write(&mut self, status: u16, refusal: Option<&Refusal>) {
         let (visit, hop, rule_id) = (&self.visit, self.hop, self.rule_id);
         if let Some(journal) = self.journal.take() {
-            journal.record(&Record {
-                visit,
-                hop,
-                status,
-                rule_id,
-                refusal,
-            });
+            journal.record(&Record { visit, hop, status, rule_id, refusal });
         }
     }
 }
 
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
-        self.allow(if self.visit.is_tunnel() && self.hop.is_some() {
-            200
-        } else {
-            0
-        });
+        self.allow(if self.visit.is_tunnel() && self.hop.is_some() { 200 } else { 0 });
     }
 }
 

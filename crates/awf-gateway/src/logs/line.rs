@@ -43,15 +43,7 @@ impl Formatter {
             self.date_time = now.strftime("%Y-%m-%dT%H:%M:%S").to_string();
         }
         self.fill(record).expect("writing to a string cannot fail");
-        let Formatter {
-            date_time,
-            client,
-            host,
-            dest,
-            method,
-            url,
-            ..
-        } = &*self;
+        let Formatter { date_time, client, host, dest, method, url, .. } = &*self;
         let visit = record.visit;
         let mut numbers = [itoa::Buffer::new(); 4];
         let [second, milli, port, status] = &mut numbers;
@@ -66,9 +58,7 @@ impl Formatter {
         };
         let hierarchy = match record.hop {
             None => "HIER_NONE",
-            Some(Hop {
-                is_parent: true, ..
-            }) => "FIRSTUP_PARENT",
+            Some(Hop { is_parent: true, .. }) => "FIRSTUP_PARENT",
             Some(_) => "HIER_DIRECT",
         };
 
@@ -77,16 +67,7 @@ impl Formatter {
             second, ".", milli, " ", client, ":", port, " ", host, " ", dest, " ", visit.version, " ",
             method, " ", status, " ", result, ":", hierarchy, " ", url, " \"",
         ]);
-        push_text(
-            access,
-            if visit.agent.is_empty() {
-                "-"
-            } else {
-                visit.agent
-            },
-            MAX_AGENT,
-            true,
-        );
+        push_text(access, if visit.agent.is_empty() { "-" } else { visit.agent }, MAX_AGENT, true);
         access.push_str("\"\n");
 
         #[rustfmt::skip]
@@ -98,28 +79,14 @@ impl Formatter {
         ]);
         if let Some(refusal) = record.refusal {
             audit.push_str(r#"","reason":""#);
-            push_text(
-                audit,
-                &refusal.to_string().replace('"', "'"),
-                MAX_REASON,
-                true,
-            );
+            push_text(audit, &refusal.to_string().replace('"', "'"), MAX_REASON, true);
         }
         audit.push_str("\"}\n");
     }
 
     fn fill(&mut self, record: &Record) -> std::fmt::Result {
-        let Formatter {
-            client,
-            host,
-            dest,
-            method,
-            url,
-            ..
-        } = self;
-        [&mut *client, host, dest, method, url]
-            .into_iter()
-            .for_each(String::clear);
+        let Formatter { client, host, dest, method, url, .. } = self;
+        [&mut *client, host, dest, method, url].into_iter().for_each(String::clear);
         let visit = record.visit;
         write!(client, "{}", visit.client.ip())?;
         match record.hop {
@@ -135,12 +102,7 @@ impl Formatter {
                 let path = requested.path.split_inclusive('?').next().unwrap_or("/");
                 let is_secret =
                     matches!(record.refusal, Some(Refusal::Denied(Denial::Credential(_))));
-                push_text(
-                    url,
-                    if is_secret { "/[redacted]" } else { path },
-                    MAX_PATH,
-                    false,
-                );
+                push_text(url, if is_secret { "/[redacted]" } else { path }, MAX_PATH, false);
             }
             (None, Some(target)) => {
                 write!(host, "{target}")?;

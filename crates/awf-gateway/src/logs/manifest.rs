@@ -65,13 +65,11 @@ impl Manifest {
         for peer in policy.peers() {
             if !self.topology_peers.contains(&peer.name.to_string()) {
                 self.topology_peers.push(peer.name.to_string());
-                self.add(&peer.rule_id(), "Allow this attached peer")
-                    .domains = vec![peer.name.to_string()];
+                self.add(&peer.rule_id(), "Allow this attached peer").domains =
+                    vec![peer.name.to_string()];
             }
         }
-        let blocked = policy
-            .block_rules()
-            .map(|rule| (rule.block_id().to_owned(), rule));
+        let blocked = policy.block_rules().map(|rule| (rule.block_id().to_owned(), rule));
         self.add_groups(blocked, "Deny these hosts, whatever else allows them");
         if self.host_access_enabled {
             let description = format!("Allow ports {} of the host", policy.host_ports());
@@ -106,22 +104,16 @@ impl Manifest {
                 .filter(move |rule| wanted(rule))
                 .map(|rule| (rule.allow_id(), rule))
         };
-        self.add_groups(
-            allowed(|rule| rule.port.is_some()),
-            "Allow one port of these hosts",
-        );
-        self.add(
-            "deny-unsafe-ports",
-            "Deny ports other than 80, 443 and those granted",
-        );
+        self.add_groups(allowed(|rule| rule.port.is_some()), "Allow one port of these hosts");
+        self.add("deny-unsafe-ports", "Deny ports other than 80, 443 and those granted");
         self.add_groups(
             allowed(|rule| rule.port.is_none() && is_address(rule)),
             "Allow this address",
         );
-        self.add("deny-raw-ipv4", "Deny other IPv4 addresses")
-            .domains = vec![r"^[0-9]+(\.[0-9]+){3}$".into()];
-        self.add("deny-raw-ipv6", "Deny other IPv6 addresses")
-            .domains = vec![r"^\[?[0-9a-f]*:[0-9a-f:.]*\]?$".into()];
+        self.add("deny-raw-ipv4", "Deny other IPv4 addresses").domains =
+            vec![r"^[0-9]+(\.[0-9]+){3}$".into()];
+        self.add("deny-raw-ipv6", "Deny other IPv6 addresses").domains =
+            vec![r"^\[?[0-9a-f]*:[0-9a-f:.]*\]?$".into()];
         self.add_groups(
             allowed(|rule| rule.port.is_none() && !is_address(rule)),
             "Allow these domains",
@@ -174,10 +166,7 @@ fn domain(rule: &Rule) -> String {
         Pattern::Exact(host) => format!("{host}{port}"),
         Pattern::Domain(host) => format!(".{host}{port}"),
         Pattern::Wildcard(glob) => {
-            format!(
-                "^{}{port}$",
-                glob.replace('.', r"\.").replace('*', "[a-zA-Z0-9_.-]*")
-            )
+            format!("^{}{port}$", glob.replace('.', r"\.").replace('*', "[a-zA-Z0-9_.-]*"))
         }
     }
 }

@@ -34,16 +34,10 @@ pub(crate) fn create_log(path: &Path) -> io::Result<File> {
     path.parent().map(std::fs::create_dir_all).transpose()?;
     let append = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::CLOEXEC;
     let wary = OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    let file = File::from(rustix::fs::open(
-        path,
-        append | wary,
-        Mode::from_raw_mode(0o644),
-    )?);
+    let file = File::from(rustix::fs::open(path, append | wary, Mode::from_raw_mode(0o644))?);
     let metadata = file.metadata()?;
     if !metadata.is_file() || std::os::unix::fs::MetadataExt::nlink(&metadata) > 1 {
-        return Err(io::Error::other(
-            "it is a link or a special file; remove it",
-        ));
+        return Err(io::Error::other("it is a link or a special file; remove it"));
     }
     Ok(file)
 }

@@ -22,26 +22,16 @@ impl Source {
     /// The log file at `path`, or the logs in that directory or in its `squid-logs`.
     pub fn at(path: &Path) -> Option<Source> {
         if path.exists() && !path.is_dir() {
-            return Some(Source {
-                detailed: path.into(),
-                structured: path.into(),
-            });
+            return Some(Source { detailed: path.into(), structured: path.into() });
         }
-        [path.into(), path.join("squid-logs")]
-            .into_iter()
-            .find_map(|directory: PathBuf| {
-                let [access, audit] = [ACCESS_LOG, AUDIT_LOG].map(|name| directory.join(name));
-                let pick = |first: &PathBuf, second: &PathBuf| {
-                    let files = [first, second].into_iter().filter(|path| path.is_file());
-                    files
-                        .min_by_key(|path| path.metadata().is_ok_and(|m| m.len() == 0))
-                        .cloned()
-                };
-                Some(Source {
-                    detailed: pick(&access, &audit)?,
-                    structured: pick(&audit, &access)?,
-                })
-            })
+        [path.into(), path.join("squid-logs")].into_iter().find_map(|directory: PathBuf| {
+            let [access, audit] = [ACCESS_LOG, AUDIT_LOG].map(|name| directory.join(name));
+            let pick = |first: &PathBuf, second: &PathBuf| {
+                let files = [first, second].into_iter().filter(|path| path.is_file());
+                files.min_by_key(|path| path.metadata().is_ok_and(|m| m.len() == 0)).cloned()
+            };
+            Some(Source { detailed: pick(&access, &audit)?, structured: pick(&audit, &access)? })
+        })
     }
 
     pub fn directory(&self) -> &Path {
@@ -50,10 +40,7 @@ impl Source {
 
     /// When the logs were last written.
     pub fn modified(&self) -> Option<std::time::SystemTime> {
-        self.detailed
-            .metadata()
-            .and_then(|metadata| metadata.modified())
-            .ok()
+        self.detailed.metadata().and_then(|metadata| metadata.modified()).ok()
     }
 
     /// The lines to show a person.
@@ -77,22 +64,12 @@ impl Source {
     /// The manifest beside the logs, in a sibling audit directory, or in `audit_dir`.
     pub fn manifest(&self, audit_dir: Option<&Path>) -> Result<Option<Manifest>, Error> {
         let directory = self.directory();
-        let name = directory
-            .file_name()
-            .and_then(|name| name.to_str())
-            .unwrap_or_default();
-        let stamped = name
-            .strip_prefix("squid-logs-")
-            .map(|stamp| format!("../awf-audit-{stamp}"));
-        let near = [Some(".".into()), Some("../audit".into()), stamped]
-            .into_iter()
-            .flatten();
-        let places = near
-            .map(|place: String| directory.join(place))
-            .chain(audit_dir.map(Into::into));
-        let Some(path) = places
-            .map(|place| place.join(MANIFEST))
-            .find(|path| path.is_file())
+        let name = directory.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let stamped = name.strip_prefix("squid-logs-").map(|stamp| format!("../awf-audit-{stamp}"));
+        let near = [Some(".".into()), Some("../audit".into()), stamped].into_iter().flatten();
+        let places =
+            near.map(|place: String| directory.join(place)).chain(audit_dir.map(Into::into));
+        let Some(path) = places.map(|place| place.join(MANIFEST)).find(|path| path.is_file())
         else {
             return Ok(None);
         };
@@ -112,35 +89,20 @@ pub struct Lines {
 
 impl Lines {
     fn open(path: &Path) -> Result<Lines, Error> {
-        let file = File::open(path).map_err(|source| Error::ReadLog {
-            path: path.into(),
-            source,
-        })?;
-        Ok(Lines {
-            path: path.into(),
-            file: BufReader::new(file),
-            partial: Vec::new(),
-        })
+        let file =
+            File::open(path).map_err(|source| Error::ReadLog { path: path.into(), source })?;
+        Ok(Lines { path: path.into(), file: BufReader::new(file), partial: Vec::new() })
     }
 
     /// The next line, or nothing for now. If `growing`, an unfinished line waits for its end.
     pub fn next_line(&mut self, growing: bool) -> Result<Option<String>, Error> {
-        let read = self
-            .file
-            .by_ref()
-            .take(MAX_LINE)
-            .read_until(b'\n', &mut self.partial);
-        let failed = |source: io::Error| Error::ReadLog {
-            path: self.path.clone(),
-            source,
-        };
+        let read = self.file.by_ref().take(MAX_LINE).read_until(b'\n', &mut self.partial);
+        let failed = |source: io::Error| Error::ReadLog { path: self.path.clone(), source };
         let is_whole = read.map_err(failed)? as u64 == MAX_LINE || self.partial.ends_with(b"\n");
         if self.partial.is_empty() || (growing && !is_whole) {
             return Ok(None);
         }
         let line = std::mem::take(&mut self.partial);
-        Ok(Some(
-            String::from_utf8_lossy(line.trim_ascii_end()).into_owned(),
-        ))
+        Ok(Some(String::from_utf8_lossy(line.trim_ascii_end()).into_owned()))
     }
 }

@@ -47,9 +47,7 @@ impl Stats {
         let peers = manifest.map_or(&[][..], |manifest| &manifest.topology_peers);
         stats.unreadable = source.for_each(|mut entry| {
             if entry.is_allowed || !is_internal(&entry, peers) {
-                attributor
-                    .iter_mut()
-                    .for_each(|attributor| attributor.attribute(&mut entry));
+                attributor.iter_mut().for_each(|attributor| attributor.attribute(&mut entry));
                 stats.count(entry);
             }
         })?;
@@ -68,10 +66,7 @@ impl Stats {
         counts.allowed += allowed;
         counts.denied += denied;
         let time = entry.timestamp;
-        let range = self.time_range.get_or_insert(TimeRange {
-            start: time,
-            end: time,
-        });
+        let range = self.time_range.get_or_insert(TimeRange { start: time, end: time });
         (range.start, range.end) = (range.start.min(time), range.end.max(time));
     }
 
@@ -79,11 +74,7 @@ impl Stats {
         let mut domains: Vec<_> = self.by_domain.iter().collect();
         domains.sort_by_key(|(_, counts)| Reverse(counts.total));
         let rows = domains.into_iter().map(|(domain, counts)| {
-            [
-                domain.clone(),
-                counts.allowed.to_string(),
-                counts.denied.to_string(),
-            ]
+            [domain.clone(), counts.allowed.to_string(), counts.denied.to_string()]
         });
         let table = table(format, ["Domain", "Allowed", "Denied"], rows);
         let plural = |count: u64| if count == 1 { "" } else { "s" };

@@ -21,10 +21,7 @@ pub(super) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
-    let mut rows: Vec<[String; N]> = [headings.map(String::from)]
-        .into_iter()
-        .chain(rows)
-        .collect();
+    let mut rows: Vec<[String; N]> = [headings.map(String::from)].into_iter().chain(rows).collect();
     if rows.len() == 1 {
         return String::new();
     }
@@ -37,17 +34,10 @@ pub(super) fn table<const N: usize>(
         return text;
     }
     // One very long cell must not pad every other row to its width.
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count().min(60))
-            .max()
-    };
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(60)).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     for row in &rows {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "));
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
         let _ = writeln!(text, "{}", cells.collect::<String>().trim_end());
     }
     text

@@ -23,32 +23,20 @@ pub(crate) struct Conn {
 
 impl Conn {
     pub fn new(stream: TcpStream) -> Conn {
-        Conn {
-            stream,
-            unread: BytesMut::new(),
-            unsent: Vec::new(),
-        }
+        Conn { stream, unread: BytesMut::new(), unsent: Vec::new() }
     }
 
     pub fn split(&mut self) -> (Reader<'_>, Writer<'_>) {
         let (read, write) = self.stream.split();
         (
-            Reader {
-                half: read,
-                buf: &mut self.unread,
-            },
-            Writer {
-                half: write,
-                buf: &mut self.unsent,
-            },
+            Reader { half: read, buf: &mut self.unread },
+            Writer { half: write, buf: &mut self.unsent },
         )
     }
 
     /// Whether the peer has neither closed nor spoken. If it has, the connection is spoilt.
     pub fn is_quiet(&self) -> bool {
-        self.stream
-            .try_read(&mut [0])
-            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
     /// Sends `last` and closes, whatever the peer is still sending.

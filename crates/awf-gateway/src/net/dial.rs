@@ -17,10 +17,7 @@ use crate::refusal::Refusal;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start that each address has over the next.
 const STAGGER: Duration = Duration::from_millis(250);
-const LOOPBACK: [IpAddr; 2] = [
-    IpAddr::V4(Ipv4Addr::LOCALHOST),
-    IpAddr::V6(Ipv6Addr::LOCALHOST),
-];
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// Where a connection leads.
 #[derive(Clone, Copy)]
@@ -91,9 +88,7 @@ impl Dialer {
 async fn within_time(
     dialing: impl Future<Output = Result<Upstream, Refusal>>,
 ) -> Result<Upstream, Refusal> {
-    timeout(CONNECT_TIMEOUT, dialing)
-        .await
-        .map_err(|_| io::Error::from(ErrorKind::TimedOut))?
+    timeout(CONNECT_TIMEOUT, dialing).await.map_err(|_| io::Error::from(ErrorKind::TimedOut))?
 }
 
 async fn connect(addresses: &[IpAddr], port: u16) -> Result<Upstream, Refusal> {
@@ -101,13 +96,7 @@ async fn connect(addresses: &[IpAddr], port: u16) -> Result<Upstream, Refusal> {
         let address = SocketAddr::new(address, port);
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        io::Result::Ok(Upstream {
-            conn: Conn::new(stream),
-            hop: Hop {
-                address,
-                is_parent: false,
-            },
-        })
+        io::Result::Ok(Upstream { conn: Conn::new(stream), hop: Hop { address, is_parent: false } })
     };
     if let [address] = addresses {
         return Ok(attempt(*address).await?);

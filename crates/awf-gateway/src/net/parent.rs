@@ -43,13 +43,8 @@ impl UpstreamProxy {
                 }
             }
         }
-        let no_proxy = value("no_proxy")
-            .or_else(|| value("NO_PROXY"))
-            .unwrap_or_default();
-        let direct = no_proxy
-            .split([',', ' '])
-            .filter_map(Direct::parse)
-            .collect();
+        let no_proxy = value("no_proxy").or_else(|| value("NO_PROXY")).unwrap_or_default();
+        let direct = no_proxy.split([',', ' ']).filter_map(Direct::parse).collect();
         Ok(chosen.map(|proxy| UpstreamProxy { direct, ..proxy }))
     }
 
@@ -68,18 +63,13 @@ impl UpstreamProxy {
         if target.host.as_str() == "localhost" || class.is_some_and(|class| !class.is_routable()) {
             return Err("it must not be on a loopback, link-local or reserved address");
         }
-        Ok(UpstreamProxy {
-            target,
-            direct: Vec::new(),
-        })
+        Ok(UpstreamProxy { target, direct: Vec::new() })
     }
 
     pub(crate) fn serves(&self, host: &Host) -> bool {
         !self.direct.iter().any(|entry| match entry {
             Direct::All => true,
-            Direct::Range(range) => host
-                .address()
-                .is_some_and(|address| range.contains(address)),
+            Direct::Range(range) => host.address().is_some_and(|address| range.contains(address)),
             Direct::Domain(domain) => {
                 let front = host.as_str().strip_suffix(domain.as_str());
                 front.is_some_and(|front| front.is_empty() || front.ends_with('.'))
@@ -92,10 +82,7 @@ impl FromStr for UpstreamProxy {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<UpstreamProxy, Error> {
-        Self::parse(url).map_err(|why| Error::UpstreamProxy {
-            name: "--upstream-proxy",
-            why,
-        })
+        Self::parse(url).map_err(|why| Error::UpstreamProxy { name: "--upstream-proxy", why })
     }
 }
 
@@ -104,12 +91,7 @@ impl Direct {
         if entry == "*" {
             return Some(Direct::All);
         }
-        let domain = || {
-            entry
-                .trim_start_matches(['*', '.'])
-                .parse()
-                .map(Direct::Domain)
-        };
+        let domain = || entry.trim_start_matches(['*', '.']).parse().map(Direct::Domain);
         entry.parse().map(Direct::Range).or_else(|_| domain()).ok()
     }
 }
@@ -117,16 +99,10 @@ impl Direct {
 /// Asks a parent proxy for a tunnel to `target`.
 pub(super) async fn open_tunnel(parent: &mut Conn, target: &Target) -> io::Result<()> {
     let (mut reader, mut writer) = parent.split();
-    writer
-        .send(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n").as_bytes())
-        .await?;
-    let head = read_head(&mut reader)
-        .await?
-        .ok_or(io::ErrorKind::UnexpectedEof)?;
+    writer.send(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n").as_bytes()).await?;
+    let head = read_head(&mut reader).await?.ok_or(io::ErrorKind::UnexpectedEof)?;
     match Response::parse(&head, "CONNECT")?.status {
         200..=299 => Ok(()),
-        status => Err(io::Error::other(format!(
-            "the upstream proxy answered {status}"
-        ))),
+        status => Err(io::Error::other(format!("the upstream proxy answered {status}"))),
     }
 }

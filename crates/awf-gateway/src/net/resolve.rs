@@ -22,10 +22,7 @@ pub(crate) struct Resolver {
 
 impl Resolver {
     pub fn new(servers: Vec<IpAddr>) -> Resolver {
-        Resolver {
-            servers,
-            known: Mutex::default(),
-        }
+        Resolver { servers, known: Mutex::default() }
     }
 
     /// The addresses to try in order, with the two families taking turns.
@@ -40,10 +37,7 @@ impl Resolver {
         }
         let addresses = interleave(self.look_up(host.as_str()).await?);
         if addresses.is_empty() {
-            return Err(io::Error::new(
-                io::ErrorKind::NotFound,
-                "the name has no address",
-            ));
+            return Err(io::Error::new(io::ErrorKind::NotFound, "the name has no address"));
         }
         let mut known = self.known.lock();
         if known.len() >= MAX_REMEMBERED {
@@ -64,15 +58,8 @@ impl Resolver {
         }
         // The final dot keeps the search list from turning the checked name into another. It
         // also hides the hosts file from the C library, which is why that was read above.
-        let absolute = if name.contains('.') {
-            format!("{name}.")
-        } else {
-            name.to_owned()
-        };
-        Ok(tokio::net::lookup_host((absolute, 0))
-            .await?
-            .map(|found| found.ip())
-            .collect())
+        let absolute = if name.contains('.') { format!("{name}.") } else { name.to_owned() };
+        Ok(tokio::net::lookup_host((absolute, 0)).await?.map(|found| found.ip()).collect())
     }
 }
 
@@ -80,9 +67,7 @@ fn in_hosts_file(file: &str, name: &str) -> Vec<IpAddr> {
     let address = |line: &str| {
         let mut words = line.split('#').next()?.split_ascii_whitespace();
         let address = words.next()?;
-        words
-            .any(|word| word.eq_ignore_ascii_case(name))
-            .then(|| address.parse().ok())?
+        words.any(|word| word.eq_ignore_ascii_case(name)).then(|| address.parse().ok())?
     };
     file.lines().filter_map(address).collect()
 }
@@ -96,9 +81,5 @@ fn interleave(addresses: Vec<IpAddr>) -> Vec<IpAddr> {
         ranked.push((*turn, address));
     }
     ranked.sort_by_key(|&(turn, _)| turn);
-    ranked
-        .into_iter()
-        .map(|(_, address)| address)
-        .take(MAX_ADDRESSES)
-        .collect()
+    ranked.into_iter().map(|(_, address)| address).take(MAX_ADDRESSES).collect()
 }

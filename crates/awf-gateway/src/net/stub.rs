@@ -49,20 +49,12 @@ async fn ask(server: SocketAddr, name: &str, kind: TYPE) -> io::Result<Vec<IpAdd
     rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())?;
     let mut query = Packet::new_query(u16::from_be_bytes(id));
     query.set_flags(PacketFlag::RECURSION_DESIRED);
-    let question = Question::new(
-        Name::new_unchecked(name),
-        kind.into(),
-        CLASS::IN.into(),
-        false,
-    );
+    let question = Question::new(Name::new_unchecked(name), kind.into(), CLASS::IN.into(), false);
     query.questions.push(question);
     let bytes = query.build_bytes_vec().map_err(io::Error::other)?;
 
-    let any: IpAddr = if server.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).await?;
     socket.connect(server).await?;
     socket.send(&bytes).await?;
@@ -87,23 +79,18 @@ async fn ask(server: SocketAddr, name: &str, kind: TYPE) -> io::Result<Vec<IpAdd
     if !reply.questions.first().is_some_and(is_ours) {
         return Err(io::Error::other("it answered another question"));
     }
-    let addresses = reply
-        .answers
-        .iter()
-        .filter_map(|record| match &record.rdata {
-            RData::A(a) => Some(Ipv4Addr::from(a.address).into()),
-            RData::AAAA(aaaa) => Some(Ipv6Addr::from(aaaa.address).into()),
-            _ => None,
-        });
+    let addresses = reply.answers.iter().filter_map(|record| match &record.rdata {
+        RData::A(a) => Some(Ipv4Addr::from(a.address).into()),
+        RData::AAAA(aaaa) => Some(Ipv6Addr::from(aaaa.address).into()),
+        _ => None,
+    });
     Ok(addresses.collect())
 }
 
 async fn ask_over_tcp(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {
     let length = u16::try_from(query.len()).map_err(io::Error::other)?;
     let mut stream = TcpStream::connect(server).await?;
-    stream
-        .write_all(&[&length.to_be_bytes(), query].concat())
-        .await?;
+    stream.write_all(&[&length.to_be_bytes(), query].concat()).await?;
     let mut reply = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut reply).await?;
     Ok(reply)

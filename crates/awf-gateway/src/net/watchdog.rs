@@ -15,9 +15,7 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     pub fn new() -> Watchdog {
-        Watchdog {
-            seconds_left: BETWEEN_REQUESTS_SECONDS.into(),
-        }
+        Watchdog { seconds_left: BETWEEN_REQUESTS_SECONDS.into() }
     }
 
     /// Starts the shorter wait, within which the whole head of a request must arrive.
@@ -63,10 +61,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn silence_and_age_each_end_a_connection() {
-        assert_eq!(
-            minutes_until_cut(&Watchdog::new(), pending::<()>()).await,
-            2
-        );
+        assert_eq!(minutes_until_cut(&Watchdog::new(), pending::<()>()).await, 2);
 
         let watchdog = Watchdog::new();
         watchdog.progress();

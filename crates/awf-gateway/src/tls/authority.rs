@@ -34,11 +34,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = KeyPair::generate()?;
         let certificate = params.self_signed(&key)?.into();
-        Ok(Authority {
-            certificate,
-            issuer: Issuer::new(params, key),
-            servers: Mutex::default(),
-        })
+        Ok(Authority { certificate, issuer: Issuer::new(params, key), servers: Mutex::default() })
     }
 
     /// The settings with which to pose as `host`.
@@ -55,10 +51,7 @@ impl Authority {
         if servers.len() >= MAX_REMEMBERED {
             servers.clear();
         }
-        Ok(servers
-            .entry(host.clone())
-            .or_insert(Arc::new(config))
-            .clone())
+        Ok(servers.entry(host.clone()).or_insert(Arc::new(config)).clone())
     }
 
     /// Has the key identifiers and usages that strict verifiers insist on.
@@ -77,9 +70,7 @@ impl Authority {
 fn parameters(common_name: &str, names: Vec<String>) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name = DistinguishedName::new();
-    params
-        .distinguished_name
-        .push(DnType::CommonName, common_name);
+    params.distinguished_name.push(DnType::CommonName, common_name);
     let now = SystemTime::now();
     params.not_before = (now - DAY).into();
     params.not_after = (now + DAY * VALID_DAYS).into();

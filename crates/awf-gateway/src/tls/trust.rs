@@ -36,18 +36,12 @@ impl Trust {
             found.map_err(|source| Error::TrustFile { path, source })
         };
         let extra = file.map(read).transpose()?.unwrap_or_default();
-        Ok(Trust {
-            extra,
-            system: OnceLock::new(),
-            config: OnceLock::new(),
-        })
+        Ok(Trust { extra, system: OnceLock::new(), config: OnceLock::new() })
     }
 
     pub fn system(&self) -> &[CertificateDer<'static>] {
         self.system.get_or_init(|| {
-            let bundle = SYSTEM_BUNDLES
-                .iter()
-                .find_map(|path| std::fs::read(path).ok());
+            let bundle = SYSTEM_BUNDLES.iter().find_map(|path| std::fs::read(path).ok());
             let mut roots = certificates(&bundle.unwrap_or_default());
             roots.retain(|root| !self.extra.contains(root));
             roots

@@ -56,11 +56,7 @@ fn names(mut body: Cursor) -> Option<Vec<String>> {
         body.vector(width)?;
     }
     let mut names = Vec::new();
-    let mut extensions = if body.0.is_empty() {
-        Cursor(&[])
-    } else {
-        body.vector(2)?
-    };
+    let mut extensions = if body.0.is_empty() { Cursor(&[]) } else { body.vector(2)? };
     while !extensions.0.is_empty() {
         let (kind, mut data) = (extensions.number(2)?, extensions.vector(2)?);
         if kind == SERVER_NAME {
@@ -81,11 +77,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn number(&mut self, width: usize) -> Option<usize> {
-        Some(
-            self.take(width)?
-                .iter()
-                .fold(0, |sum, &byte| sum << 8 | usize::from(byte)),
-        )
+        Some(self.take(width)?.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
     }
 
     /// Bytes preceded by their count.

@@ -69,19 +69,12 @@ pub(crate) async fn serve(client: &Client, conn: &mut Conn, target: &Target, ope
     }
 
     if context.intercepts(target, &grant) && starts_tls(conn, &mut upstream.conn).await {
-        let _ = Box::pin(intercept::serve_tls(
-            client, conn, target, &grant, upstream, entry,
-        ))
-        .await;
+        let _ = Box::pin(intercept::serve_tls(client, conn, target, &grant, upstream, entry)).await;
         return;
     }
-    Link {
-        client,
-        target,
-        grant: &grant,
-    }
-    .relay(conn, &mut upstream.conn, visit, Some(entry))
-    .await;
+    Link { client, target, grant: &grant }
+        .relay(conn, &mut upstream.conn, visit, Some(entry))
+        .await;
 }
 
 /// Waits for either side to speak, and tells whether it was the client with a TLS handshake.
@@ -114,11 +107,7 @@ impl Link<'_> {
         visit: Visit<'_>,
         entry: Option<Pending<'_>>,
     ) {
-        let mut outbound = Outbound {
-            link: self,
-            visit,
-            entry,
-        };
+        let mut outbound = Outbound { link: self, visit, entry };
         match self.both_ways(client, server, &mut outbound).await {
             Ok(()) => {}
             Err(Stop::Broken) => {
@@ -140,9 +129,7 @@ impl Link<'_> {
         let (mut from_server, mut to_server) = server.split();
         let denied = AtomicBool::new(false);
         let mut down = pin!(async {
-            from_server
-                .pass_up_to(u64::MAX, &mut to_client, watchdog)
-                .await?;
+            from_server.pass_up_to(u64::MAX, &mut to_client, watchdog).await?;
             // A denial still has to be told, so the server's end of file is not passed on.
             match denied.load(Relaxed) {
                 true => Ok(()),

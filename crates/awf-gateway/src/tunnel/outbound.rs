@@ -71,12 +71,7 @@ impl Outbound<'_> {
         let refusal = denial.into();
         match self.entry.take() {
             Some(mut entry) => entry.refuse(&refusal),
-            None => self
-                .link
-                .client
-                .context
-                .journal
-                .refuse(&self.visit, &refusal),
+            None => self.link.client.context.journal.refuse(&self.visit, &refusal),
         }
         Stop::Denied(tell(&refusal))
     }
@@ -105,11 +100,7 @@ impl Outbound<'_> {
         let (mut seen, mut sent) = (0, 0);
         loop {
             if seen == 0 {
-                let blank = from
-                    .buf
-                    .iter()
-                    .take_while(|byte| b"\r\n".contains(byte))
-                    .count();
+                let blank = from.buf.iter().take_while(|byte| b"\r\n".contains(byte)).count();
                 to.send(&from.buf.split_to(blank)).await?;
             }
             if let Some(protocol) = sniff(from.buf, seen) {
@@ -127,15 +118,9 @@ impl Outbound<'_> {
     }
 
     async fn check_hello(&self, from: &mut Reader<'_>) -> io::Result<Result<(), Denial>> {
-        let Link {
-            client,
-            target,
-            grant,
-        } = self.link;
+        let Link { client, target, grant } = self.link;
         if client.context.intercepts(target, grant) {
-            return Ok(Err(Denial::Unreadable(
-                "TLS must start the connection to be intercepted",
-            )));
+            return Ok(Err(Denial::Unreadable("TLS must start the connection to be intercepted")));
         }
         let mut assembler = Assembler::default();
         loop {
@@ -195,28 +180,17 @@ impl Outbound<'_> {
             let (_, rest) = Scheme::split(path);
             let authority;
             (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-            client
-                .context
-                .policy
-                .check_claim(target, "request line", authority)?;
+            client.context.policy.check_claim(target, "request line", authority)?;
         }
-        let url = Url {
-            scheme: Scheme::Http,
-            target: target.clone(),
-            path,
-        };
-        client
-            .context
-            .check_request(request.method, request.host, &url)
+        let url = Url { scheme: Scheme::Http, target: target.clone(), path };
+        client.context.check_request(request.method, request.host, &url)
     }
 }
 
 /// Copies a head with every line ended by CRLF, so that the server finds the lines we found.
 fn write_head(head: &[u8], request: &Request, out: &mut Vec<u8>) {
-    let is_upgrade = |line: &[u8]| {
-        line.get(..8)
-            .is_some_and(|n| n.eq_ignore_ascii_case(b"upgrade:"))
-    };
+    let is_upgrade =
+        |line: &[u8]| line.get(..8).is_some_and(|n| n.eq_ignore_ascii_case(b"upgrade:"));
     for line in head.split_inclusive(|&byte| byte == b'\n') {
         if !is_upgrade(line) || request.fields.upgrade().is_some() {
             let line = &line[..line.len() - 1];

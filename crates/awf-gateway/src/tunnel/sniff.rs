@@ -25,31 +25,20 @@ pub(super) fn sniff(bytes: &[u8], seen: usize) -> Option<Protocol> {
     let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
     let is_blank = |byte: &u8| b" \t\x0b\x0c\r".contains(byte);
     let start = &bytes[..bytes.len().min(256)];
-    let after_method = start
-        .iter()
-        .skip_while(|b| is_blank(b))
-        .find(|b| !is_token(b));
+    let after_method = start.iter().skip_while(|b| is_blank(b)).find(|b| !is_token(b));
     if after_method.is_some_and(|byte| !is_blank(byte)) {
         return Some(Protocol::Other);
     }
     let Some(end) = memchr::memchr(b'\n', &bytes[seen..]) else {
-        let overlong = if bytes.iter().any(is_blank) {
-            Protocol::Http
-        } else {
-            Protocol::Other
-        };
+        let overlong = if bytes.iter().any(is_blank) { Protocol::Http } else { Protocol::Other };
         return (bytes.len() >= MAX_HEAD).then_some(overlong);
     };
     let line = &bytes[..seen + end];
     let starts = |word: &[u8], with: &[u8]| {
-        word.get(..with.len())
-            .is_some_and(|start| start.eq_ignore_ascii_case(with))
+        word.get(..with.len()).is_some_and(|start| start.eq_ignore_ascii_case(with))
     };
-    let names_http = |word: &[u8]| {
-        [&b"http/"[..], b"http://", b"https://"]
-            .iter()
-            .any(|w| starts(word, w))
-    };
+    let names_http =
+        |word: &[u8]| [&b"http/"[..], b"http://", b"https://"].iter().any(|w| starts(word, w));
     Some(if line.starts_with(b"PRI * HTTP/2") {
         Protocol::Http2
     } else if line.split(is_blank).skip(1).any(names_http) {
