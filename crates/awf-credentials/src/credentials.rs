@@ -42,11 +42,7 @@ impl Credentials {
             withheld.extend(settings_of(provider, &settings).base_url_env.clone());
         }
         secrets.extend(targets.iter().flat_map(|target| target.secrets.clone()));
-        secrets.extend(
-            OTHER_SECRETS
-                .iter()
-                .filter_map(|name| Secret::new(env.text(name)?)),
-        );
+        secrets.extend(OTHER_SECRETS.iter().filter_map(|name| Secret::new(env.text(name)?)));
         for (name, secret) in grants.secrets() {
             withheld.push(name.to_owned());
             secrets.push(secret.clone());

@@ -72,13 +72,8 @@ const HOST_ONLY: &[&str] = &[
     "_",
 ];
 
-const PROXY_VARIABLES: &[&str] = &[
-    "ALL_PROXY",
-    "FTP_PROXY",
-    "HTTPS_PROXY",
-    "HTTP_PROXY",
-    "NO_PROXY",
-];
+const PROXY_VARIABLES: &[&str] =
+    &["ALL_PROXY", "FTP_PROXY", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
 
 /// Inherited without `--env-all`, as is `OTEL_*`.
 const FORWARDED: &[&str] = &[
@@ -130,10 +125,7 @@ impl Credentials {
             guest.insert(name.clone(), value.clone());
         }
 
-        guest.insert(
-            "AWF_API_PROXY_IP".into(),
-            API_PROXY_ADDRESS.to_string().into(),
-        );
+        guest.insert("AWF_API_PROXY_IP".into(), API_PROXY_ADDRESS.to_string().into());
         guest
             .extend(enterprise_host(HostEnv(host_env)).map(|host| ("GH_HOST".into(), host.into())));
         guest.extend(set);
@@ -225,10 +217,8 @@ fn split(assignment: &[u8]) -> Option<(OsString, OsString)> {
 
 /// `NAME=value` lines, taken literally, and `#` comments.
 fn read_env_file(path: &Path) -> Result<Environment, Error> {
-    let text = read_text(path).map_err(|source| Error::EnvFile {
-        path: path.to_owned(),
-        source,
-    })?;
+    let text =
+        read_text(path).map_err(|source| Error::EnvFile { path: path.to_owned(), source })?;
     let mut variables = Environment::new();
     let mut skipped = Vec::new();
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);

@@ -35,10 +35,7 @@ pub enum Error {
     Setting { setting: String, problem: String },
 
     #[error("{what} is not supported: {instead}")]
-    Unsupported {
-        what: &'static str,
-        instead: &'static str,
-    },
+    Unsupported { what: &'static str, instead: &'static str },
 
     #[error("--env number {0} is not NAME=value, with a name of letters, digits and underscores")]
     MalformedAssignment(usize),
@@ -55,9 +52,6 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn setting(setting: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self::Setting {
-            setting: setting.into(),
-            problem: problem.into(),
-        }
+        Self::Setting { setting: setting.into(), problem: problem.into() }
     }
 }

@@ -85,9 +85,7 @@ impl Grant {
         let (scheme, credential) = value.split_once(' ')?;
         let credential = credential.trim_start();
         let is_scheme = |known: &str| scheme.eq_ignore_ascii_case(known);
-        let schemes = [
-            "basic", "bearer", "token", "bot", "key", "apikey", "api-key",
-        ];
+        let schemes = ["basic", "bearer", "token", "bot", "key", "apikey", "api-key"];
         if credential == self.placeholder && schemes.into_iter().any(is_scheme) {
             return Some(self.secret.header(&format!("{scheme} ")));
         }
@@ -133,17 +131,9 @@ impl Grants {
             if secret.expose().len() < MIN_SECRET_LEN {
                 return Err(Error::ShortSecret(name));
             }
-            grants.push(Grant {
-                placeholder: shaped_like(secret.expose())?,
-                name,
-                hosts,
-                secret,
-            });
+            grants.push(Grant { placeholder: shaped_like(secret.expose())?, name, hosts, secret });
         }
-        Ok(Self {
-            grants,
-            scrubber: OnceLock::new(),
-        })
+        Ok(Self { grants, scrubber: OnceLock::new() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -213,9 +203,7 @@ impl Grants {
     /// Sets the placeholders, and has git offer each as the password for its hosts.
     pub(crate) fn add_to(&self, guest: &mut BTreeMap<OsString, OsString>) {
         let count = OsStr::new("GIT_CONFIG_COUNT");
-        let given = guest
-            .get(count)
-            .and_then(|each| each.to_str()?.parse().ok());
+        let given = guest.get(count).and_then(|each| each.to_str()?.parse().ok());
         let mut index: u64 = given.map_or(0, |given: u32| given.into());
         for grant in &self.grants {
             let name = &grant.name;
@@ -255,11 +243,7 @@ fn shaped_like(secret: &str) -> Result<String, Error> {
     let rest = &secret.as_bytes()[prefix.len()..];
     let is_separator = |byte: &u8| b"-_.:".contains(byte);
     let fits = |alphabet: &&[u8]| (rest.iter()).all(|b| is_separator(b) || alphabet.contains(b));
-    let alphabet = [
-        &ALPHANUMERIC[..10],
-        &ALPHANUMERIC[..16],
-        &ALPHANUMERIC[..36],
-    ];
+    let alphabet = [&ALPHANUMERIC[..10], &ALPHANUMERIC[..16], &ALPHANUMERIC[..36]];
     let alphabet = alphabet.into_iter().find(fits).unwrap_or(ALPHANUMERIC);
     // Where separators are much of the secret, their places would give much of it away.
     let keep_separators = rest.iter().filter(|byte| is_separator(byte)).count() * 4 <= rest.len();
@@ -268,11 +252,7 @@ fn shaped_like(secret: &str) -> Result<String, Error> {
     (SystemRandom::new().fill(&mut random)).map_err(|_| Error::NoRandomness)?;
     let shaped = rest.iter().zip(random).map(|(real, random)| {
         let kept = keep_separators && is_separator(real);
-        char::from(if kept {
-            *real
-        } else {
-            alphabet[usize::from(random) % alphabet.len()]
-        })
+        char::from(if kept { *real } else { alphabet[usize::from(random) % alphabet.len()] })
     });
     Ok(prefix.chars().chain(shaped).collect())
 }

@@ -25,11 +25,7 @@ impl Credentials {
             (".gemini/settings.json", google.map(gemini)),
         ];
         let files = files.into_iter().filter_map(|(path, text)| {
-            Some(HomeFile {
-                path: path.into(),
-                mode: 0o600,
-                bytes: text?.into_bytes(),
-            })
+            Some(HomeFile { path: path.into(), mode: 0o600, bytes: text?.into_bytes() })
         });
         files.collect()
     }

@@ -88,13 +88,8 @@ static FACTS: [Facts; 5] = [
 ];
 
 impl Provider {
-    pub(crate) const ALL: [Self; 5] = [
-        Self::OpenAi,
-        Self::Anthropic,
-        Self::Copilot,
-        Self::Gemini,
-        Self::Vertex,
-    ];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::OpenAi, Self::Anthropic, Self::Copilot, Self::Gemini, Self::Vertex];
 
     pub(crate) fn at_port(port: u16) -> Option<Self> {
         Self::ALL.into_iter().find(|each| each.port() == port)

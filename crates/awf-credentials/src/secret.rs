@@ -74,9 +74,9 @@ impl<'a> HostEnv<'a> {
         };
         match value.to_string_lossy().trim() {
             "" => Ok(None),
-            value => Secret::new(value)
-                .map(Some)
-                .ok_or_else(|| Error::MalformedSecret(name.to_owned())),
+            value => {
+                Secret::new(value).map(Some).ok_or_else(|| Error::MalformedSecret(name.to_owned()))
+            }
         }
     }
 }
@@ -84,7 +84,16 @@ impl<'a> HostEnv<'a> {
 /// Whether a shell could name this variable.
 pub(crate) fn is_variable_name(name: &[u8]) -> bool {
     name.first().is_some_and(|first| !first.is_ascii_digit())
-        && name
-            .iter()
-            .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn debug_output_holds_no_secret() {
+        let secret = Secret::new("correct-horse").unwrap();
+        assert_eq!(format!("{secret:?} {:?}", secret.header("")), "Secret(..) Sensitive");
+    }
 }

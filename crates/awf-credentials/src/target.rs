@@ -61,11 +61,7 @@ impl Address {
         let host = host.trim_end_matches('.').to_ascii_lowercase();
         rustls::pki_types::ServerName::try_from(host.as_str()).map_err(|_| MALFORMED)?;
         Ok(Self {
-            endpoint: Endpoint {
-                host,
-                port,
-                confidential: false,
-            },
+            endpoint: Endpoint { host, port, confidential: false },
             tls,
             authority: (authority.as_str().to_ascii_lowercase().try_into())
                 .map_err(|_| MALFORMED)?,
@@ -183,12 +179,12 @@ fn key_of(provider: Provider, key: &str) -> String {
 
 fn header_name(provider: Provider, key: &str, name: &str) -> Result<HeaderName, Error> {
     let framing = ["host", "connection", "content-length", "transfer-encoding"];
-    (HeaderName::try_from(name).ok())
-        .filter(|name| !framing.contains(&name.as_str()))
-        .ok_or_else(|| {
+    (HeaderName::try_from(name).ok()).filter(|name| !framing.contains(&name.as_str())).ok_or_else(
+        || {
             let problem = format!("{name:?} is not a header that can be set");
             Error::setting(key_of(provider, key), problem)
-        })
+        },
+    )
 }
 
 /// Without a key the host's variables are ignored, so that a stray one stops no run.
@@ -203,10 +199,9 @@ fn address(
         Address::parse(text).map_err(|problem| Error::setting(source, problem))
     };
     if let Some(name) = &wanted.base_url_env {
-        let url = env.text(name).ok_or_else(|| Error::UnsetVariable {
-            setting: "baseUrlEnv",
-            name: name.clone(),
-        })?;
+        let url = env
+            .text(name)
+            .ok_or_else(|| Error::UnsetVariable { setting: "baseUrlEnv", name: name.clone() })?;
         let mut address = parse(format!("${name}"), url)?;
         address.endpoint.confidential = true;
         return Ok(address);
@@ -236,11 +231,8 @@ fn address(
         (None, None) => parse(flag("target"), &default_host(provider, settings, env))?,
     };
 
-    let base_path = (wanted
-        .base_path
-        .as_deref()
-        .map(|path| (flag("base-path"), path)))
-    .or_else(|| variable(&format!("{prefix}_API_BASE_PATH")));
+    let base_path = (wanted.base_path.as_deref().map(|path| (flag("base-path"), path)))
+        .or_else(|| variable(&format!("{prefix}_API_BASE_PATH")));
     if let Some((source, path)) = base_path {
         let url = format!("host/{}", path.trim().trim_start_matches('/'));
         address.base_path = Address::parse(&url)

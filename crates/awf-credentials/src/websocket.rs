@@ -47,9 +47,8 @@ pub(crate) async fn relay(
     scrubber: &Scrubber,
     watcher: &impl Watcher,
 ) {
-    let config = WebSocketConfig::default()
-        .read_buffer_size(16 << 10)
-        .max_message_size(Some(MAX_MESSAGE));
+    let config =
+        WebSocketConfig::default().read_buffer_size(16 << 10).max_message_size(Some(MAX_MESSAGE));
     let guest = WebSocketStream::from_raw_socket(guest, Role::Server, Some(config)).await;
     let upstream = WebSocketStream::from_raw_socket(upstream, Role::Client, Some(config)).await;
     let (to_guest, mut from_guest) = guest.split();

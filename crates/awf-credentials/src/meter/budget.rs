@@ -91,9 +91,7 @@ impl Budget {
     }
 
     fn credit_limit(&self) -> f64 {
-        self.max_credits
-            .unwrap_or(CREDIT_CEILING)
-            .min(CREDIT_CEILING)
+        self.max_credits.unwrap_or(CREDIT_CEILING).min(CREDIT_CEILING)
     }
 
     /// The first limit that has been reached. Each is a 403, since agents retry a 429 for ever.
@@ -135,11 +133,7 @@ impl Budget {
         } else if self.credits >= self.credit_limit() {
             let (total, max) = (self.credits, self.credit_limit());
             let hard_cap = max >= CREDIT_CEILING;
-            let source = if hard_cap {
-                "the ceiling for any run"
-            } else {
-                "apiProxy.maxAiCredits"
-            };
+            let source = if hard_cap { "the ceiling for any run" } else { "apiProxy.maxAiCredits" };
             (
                 "ai_credits_limit_exceeded",
                 format!("{total:.2} of {max} AI credits are spent ({source})"),
@@ -155,10 +149,7 @@ impl Budget {
     pub(super) fn has_room_after(&self, reserved: Charge) -> bool {
         let under = |count: f64, limit: Option<u64>| limit.is_none_or(|limit| count < limit as f64);
         under(self.runs as f64 + reserved.runs, self.max_runs)
-            && under(
-                self.effective_tokens + reserved.effective_tokens,
-                self.max_effective_tokens,
-            )
+            && under(self.effective_tokens + reserved.effective_tokens, self.max_effective_tokens)
             && self.credits + reserved.credits < self.credit_limit()
     }
 
@@ -178,33 +169,18 @@ impl Budget {
         if !self.warns {
             return None;
         }
-        let tokens = self
-            .max_effective_tokens
-            .map(|max| self.effective_tokens / max as f64);
-        let tokens = tokens
-            .unwrap_or(0.0)
-            .max(self.credits / self.credit_limit());
-        let time = self
-            .time_limit
-            .map(|limit| self.started.elapsed().div_duration_f64(limit));
-        let shares = [
-            ("TOKEN", "token", tokens),
-            ("TIME", "time", time.unwrap_or(0.0)),
-        ];
-        shares
-            .into_iter()
-            .zip(&mut self.warned)
-            .find_map(|((tag, budget, share), warned)| {
-                let passed = |percent: &u8| share * 100.0 >= f64::from(*percent);
-                *warned = WARNINGS
-                    .into_iter()
-                    .rfind(passed)
-                    .filter(|percent| percent > warned)?;
-                Some(format!(
-                    "[AWF {tag} WARNING] You have used {warned}% of this run's {budget} budget. \
+        let tokens = self.max_effective_tokens.map(|max| self.effective_tokens / max as f64);
+        let tokens = tokens.unwrap_or(0.0).max(self.credits / self.credit_limit());
+        let time = self.time_limit.map(|limit| self.started.elapsed().div_duration_f64(limit));
+        let shares = [("TOKEN", "token", tokens), ("TIME", "time", time.unwrap_or(0.0))];
+        shares.into_iter().zip(&mut self.warned).find_map(|((tag, budget, share), warned)| {
+            let passed = |percent: &u8| share * 100.0 >= f64::from(*percent);
+            *warned = WARNINGS.into_iter().rfind(passed).filter(|percent| percent > warned)?;
+            Some(format!(
+                "[AWF {tag} WARNING] You have used {warned}% of this run's {budget} budget. \
                  Finish the most important work and save it now."
-                ))
-            })
+            ))
+        })
     }
 
     /// The counters that `/reflect` shows.

@@ -149,11 +149,7 @@ impl Ledger {
     /// Admits `order`. While those in flight might reach a limit it waits for them, so that
     /// sending many requests at once gains nothing.
     pub(crate) async fn admit(self: &Arc<Self>, order: Order) -> Result<Ticket, Refusal> {
-        let output = if order.work == Work::Generation {
-            RESERVED_OUTPUT
-        } else {
-            0
-        };
+        let output = if order.work == Work::Generation { RESERVED_OUTPUT } else { 0 };
         let expected = Usage::plain(order.request_bytes / BYTES_PER_TOKEN, output);
         let reserved = Charge {
             runs: 1.0,
@@ -190,10 +186,7 @@ impl Ledger {
             progress: Mutex::default(),
         });
         accounts.in_flight.insert(call.id, Arc::clone(&call));
-        Ticket {
-            ledger: Arc::clone(self),
-            call,
-        }
+        Ticket { ledger: Arc::clone(self), call }
     }
 
     pub(crate) fn count_denial(&self) {
@@ -224,11 +217,7 @@ impl Ledger {
 
     fn charge(&self, accounts: &mut Accounts, call: &Call, progress: &Progress) {
         let (order, reading) = (&call.order, &progress.reading);
-        let asked = if order.model.is_empty() {
-            "unknown"
-        } else {
-            &order.model
-        };
+        let asked = if order.model.is_empty() { "unknown" } else { &order.model };
         let model = reading.model.as_deref().unwrap_or(asked);
         let usage = progress.usage(order);
         let price = self.tariff.price(&[model, asked]);
@@ -236,13 +225,8 @@ impl Ledger {
         let mut credits = price.map(|price| price.credits(&usage));
         for (helper, extra) in &reading.extras {
             tokens = tokens.plus(extra.tokens);
-            let price = helper
-                .as_ref()
-                .and_then(|name| self.tariff.listed_price(name))
-                .or(price);
-            credits = credits
-                .zip(price)
-                .map(|(sum, price)| sum + price.credits(extra));
+            let price = helper.as_ref().and_then(|name| self.tariff.listed_price(name)).or(price);
+            credits = credits.zip(price).map(|(sum, price)| sum + price.credits(extra));
         }
         let multiplier = self.tariff.multiplier(model);
         let effective_tokens = tokens.weighted() * multiplier;
@@ -271,11 +255,7 @@ impl Ledger {
         self.log.append(&Record {
             request_id: order.request_id.to_str().unwrap_or_default(),
             // The log's schema has one name for both of Google's APIs.
-            provider: if order.provider.is_google() {
-                "gemini"
-            } else {
-                order.provider.name()
-            },
+            provider: if order.provider.is_google() { "gemini" } else { order.provider.name() },
             model,
             path: &order.path,
             status: progress.status.map_or(UNANSWERED, u16::from),
@@ -319,9 +299,7 @@ impl Ledger {
     pub(crate) fn close(&self) -> Summary {
         let in_flight: Vec<_> = lock(&self.accounts).in_flight.values().cloned().collect();
         in_flight.iter().for_each(|call| self.settle(call));
-        let Accounts {
-            budget, by_model, ..
-        } = &*lock(&self.accounts);
+        let Accounts { budget, by_model, .. } = &*lock(&self.accounts);
         let limit = budget.spent().filter(|_| budget.refused_requests() > 0);
         Summary {
             by_model: by_model.clone(),

@@ -95,10 +95,8 @@ impl UsageLog {
             let flags = careful | OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE;
             Ok(rustix::fs::openat(directory, NAME, flags, Mode::from(0o644))?.into())
         };
-        let file = open().map_err(|source| Error::UsageLog {
-            path: directory.join(NAME),
-            source,
-        })?;
+        let file =
+            open().map_err(|source| Error::UsageLog { path: directory.join(NAME), source })?;
         Ok(Self(Arc::new(Mutex::new(Writer {
             file,
             unwritten: Vec::new(),
@@ -108,12 +106,7 @@ impl UsageLog {
     }
 
     pub(super) fn append(&self, record: &Record<'_>) {
-        let line = Line {
-            _schema: SCHEMA,
-            timestamp: (),
-            event: "token_usage",
-            record,
-        };
+        let line = Line { _schema: SCHEMA, timestamp: (), event: "token_usage", record };
         let mut writer = lock(&self.0);
         serde_json::to_writer(&mut writer.unwritten, &line).expect("a record is plain data");
         writer.unwritten.push(b'\n');

@@ -40,9 +40,7 @@ impl Window {
 
     /// How long until `amount` more would fit, or `None` if it fits now.
     fn wait_for(&self, amount: u64, now: Instant) -> Option<Duration> {
-        let mut excess = (self.total + amount)
-            .checked_sub(self.limit)
-            .filter(|over| *over > 0)?;
+        let mut excess = (self.total + amount).checked_sub(self.limit).filter(|over| *over > 0)?;
         let enough = self.passed.iter().find(|(_, passed)| {
             excess = excess.saturating_sub(*passed);
             excess == 0
@@ -57,13 +55,7 @@ impl RateLimiter {
         let limits = [
             ("per_minute", 60, settings.requests_per_minute, 600, false),
             ("per_hour", 3600, settings.requests_per_hour, 10_000, false),
-            (
-                "per_minute_bytes",
-                60,
-                settings.bytes_per_minute,
-                50 << 20,
-                true,
-            ),
+            ("per_minute_bytes", 60, settings.bytes_per_minute, 50 << 20, true),
         ];
         let any_given = limits.iter().any(|(_, _, given, ..)| given.is_some());
         let windows = limits.map(|(name, seconds, given, default, counts_bytes)| Window {
@@ -74,10 +66,10 @@ impl RateLimiter {
             passed: VecDeque::new(),
             total: 0,
         });
-        settings.enabled.unwrap_or(any_given).then(|| Self {
-            provider,
-            windows: Mutex::new(windows),
-        })
+        settings
+            .enabled
+            .unwrap_or(any_given)
+            .then(|| Self { provider, windows: Mutex::new(windows) })
     }
 
     /// Counts a request of `bytes`, unless a window is full.
@@ -118,11 +110,26 @@ impl RateLimiter {
         let status = windows.iter_mut().map(|window| {
             window.forget_before(Instant::now());
             let remaining = window.limit.saturating_sub(window.total);
-            (
-                window.name,
-                json!({"limit": window.limit, "remaining": remaining}),
-            )
+            (window.name, json!({"limit": window.limit, "remaining": remaining}))
         });
         status.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_window_slides() {
+        let settings =
+            RateLimiting { requests_per_minute: NonZeroU64::new(2), ..RateLimiting::default() };
+        let limiter = RateLimiter::new(Provider::OpenAi, &settings).unwrap();
+        let start = Instant::now();
+        let at = |second| limiter.admit(0, start + Duration::from_secs(second));
+        assert!(at(0).is_ok() && at(40).is_ok());
+        assert!(at(59).unwrap_err().message().ends_with("retry in 1 s"));
+        assert!(at(60).is_ok());
+        assert!(at(61).unwrap_err().message().ends_with("retry in 39 s"));
     }
 }

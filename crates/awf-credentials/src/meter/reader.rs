@@ -65,11 +65,13 @@ impl Reader {
     fn read_whole(&self, body: &[u8]) {
         if body.trim_ascii_start().starts_with(b"[") {
             let events: Vec<Event> = serde_json::from_slice(body).unwrap_or_default();
-            events
-                .into_iter()
-                .for_each(|event| self.ticket.take_in(event));
+            events.into_iter().for_each(|event| self.ticket.take_in(event));
         } else if let Some(event) = Event::parse(body) {
             self.ticket.take_in(event);
+        } else {
+            // Some routers stream events without saying so in the content type.
+            let lines = body.split(|byte| *byte == b'\n');
+            lines.filter_map(usage_event).for_each(|event| self.ticket.take_in(event));
         }
     }
 
@@ -109,12 +111,17 @@ impl Reader {
         if mem::take(&mut self.just_hid) && line.trim_ascii().is_empty() {
             return true;
         }
-        let data = line.strip_prefix(b"data:");
-        let data = data.filter(|data| memchr::memmem::find(data, b"\"usage").is_some());
-        if let Some(event) = data.and_then(Event::parse) {
+        if let Some(event) = usage_event(line) {
             self.just_hid = event.is_only_usage();
             self.ticket.take_in(event);
         }
         self.just_hid
     }
+}
+
+/// The event on a stream's `line`, if it may hold usage.
+fn usage_event(line: &[u8]) -> Option<Event<'_>> {
+    let data = line.strip_prefix(b"data:")?;
+    memchr::memmem::find(data, b"\"usage")?;
+    Event::parse(data)
 }

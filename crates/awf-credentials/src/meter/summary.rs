@@ -34,19 +34,11 @@ impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (model, usage) in &self.by_model {
             let (requests, tokens) = (usage.requests, usage.tokens);
-            write!(
-                out,
-                "{model}: {requests} request{}",
-                if requests == 1 { "" } else { "s" }
-            )?;
+            write!(out, "{model}: {requests} request{}", if requests == 1 { "" } else { "s" })?;
             if usage.estimated_requests > 0 {
                 write!(out, " ({} estimated)", usage.estimated_requests)?;
             }
-            write!(
-                out,
-                ", {} tokens in, {} out",
-                tokens.input_tokens, tokens.output_tokens
-            )?;
+            write!(out, ", {} tokens in, {} out", tokens.input_tokens, tokens.output_tokens)?;
             if tokens.cache_read_tokens > 0 {
                 write!(out, ", {} from cache", tokens.cache_read_tokens)?;
             }

@@ -26,9 +26,7 @@ static LIST_PRICES: LazyLock<BTreeMap<String, Price>> = LazyLock::new(|| {
     let rows = include_str!("../../data/prices.txt").lines();
     let rows = rows.filter(|row| !row.starts_with('#')).map(|row| {
         let (model, figures) = row.split_once(' ').expect("a row has a model and figures");
-        let figures = figures
-            .split_whitespace()
-            .map(|each| each.parse().expect("a number"));
+        let figures = figures.split_whitespace().map(|each| each.parse().expect("a number"));
         let figures: Vec<f64> = figures.collect();
         let price = Price {
             input: figures[0],
@@ -53,19 +51,11 @@ impl Price {
             fast_factor: 1.0,
             long: None,
         };
-        let rates = [
-            price.input,
-            price.output,
-            price.cache_read,
-            price.cache_write,
-        ];
+        let rates = [price.input, price.output, price.cache_read, price.cache_write];
         if rates.iter().all(|rate| rate.is_finite() && *rate >= 0.0) {
             return Ok(price);
         }
-        Err(Error::setting(
-            setting,
-            "prices must be numbers of zero or more",
-        ))
+        Err(Error::setting(setting, "prices must be numbers of zero or more"))
     }
 
     /// A catalogue gives dollars for a million tokens as numbers, or for one token as strings.
@@ -89,10 +79,7 @@ impl Price {
 
     pub(super) fn credits(&self, usage: &Usage) -> f64 {
         let tokens = usage.tokens;
-        let (read, written) = (
-            tokens.cache_read_tokens as f64,
-            tokens.cache_write_tokens as f64,
-        );
+        let (read, written) = (tokens.cache_read_tokens as f64, tokens.cache_write_tokens as f64);
         let mut fresh = tokens.input_tokens as f64;
         if usage.cache_in_input {
             fresh = (fresh - read - written).max(0.0);
@@ -101,9 +88,8 @@ impl Price {
         if usage.reasoning_apart {
             output += tokens.reasoning_tokens as f64;
         }
-        let [_, input_factor, output_factor] = (self.long)
-            .filter(|[above, ..]| fresh + read + written > *above)
-            .unwrap_or([1.0; 3]);
+        let [_, input_factor, output_factor] =
+            (self.long).filter(|[above, ..]| fresh + read + written > *above).unwrap_or([1.0; 3]);
         let for_an_hour = written.min(usage.hour_writes as f64);
         let prompt = fresh * self.input
             + read * self.cache_read
@@ -142,10 +128,7 @@ impl Tariff {
         ];
         for (key, value) in multipliers.chain(scalars) {
             if value.is_some_and(|value| !(value.is_finite() && value > 0.0)) {
-                return Err(Error::setting(
-                    format!("apiProxy.{key}"),
-                    "give a number above zero",
-                ));
+                return Err(Error::setting(format!("apiProxy.{key}"), "give a number above zero"));
             }
         }
 
@@ -156,23 +139,14 @@ impl Tariff {
                 .ok_or_else(|| Error::setting(&setting, "give models.<name>.cost"))?;
             for (model, entry) in models {
                 let setting = format!("{setting}.models.{}", model.escape_debug());
-                prices.insert(
-                    canonical(model),
-                    Price::from_catalogue(&setting, &entry["cost"])?,
-                );
+                prices.insert(canonical(model), Price::from_catalogue(&setting, &entry["cost"])?);
             }
         }
         let globs = |patterns: &Vec<String>| {
-            (patterns
-                .iter()
-                .map(|each| WildMatch::new(&each.trim().to_ascii_lowercase())))
-            .collect()
+            (patterns.iter().map(|each| WildMatch::new(&each.trim().to_ascii_lowercase())))
+                .collect()
         };
-        let highest = settings
-            .model_multipliers
-            .values()
-            .copied()
-            .reduce(f64::max);
+        let highest = settings.model_multipliers.values().copied().reduce(f64::max);
         Ok(Self {
             prices,
             default_price: (settings.default_ai_credits_pricing)
@@ -193,9 +167,7 @@ impl Tariff {
     pub(crate) fn listed_price(&self, model: &str) -> Option<Price> {
         let name = canonical(model);
         let find = |table: &BTreeMap<String, Price>| {
-            (table.get(&name))
-                .or_else(|| table.get(undated(&name)?))
-                .copied()
+            (table.get(&name)).or_else(|| table.get(undated(&name)?)).copied()
         };
         find(&self.prices).or_else(|| find(&LIST_PRICES))
     }
@@ -242,20 +214,12 @@ impl Tariff {
         };
         let problem = if any_matches(&self.disallowed) {
             "is in apiProxy.disallowedModels"
-        } else if self
-            .allowed
-            .as_ref()
-            .is_some_and(|globs| !any_matches(globs))
-        {
+        } else if self.allowed.as_ref().is_some_and(|globs| !any_matches(globs)) {
             "is not in apiProxy.allowedModels"
         } else {
             return Ok(());
         };
-        let refusal = Refusal::new(
-            403,
-            "model_policy_violation",
-            format!("{model:?} {problem}"),
-        );
+        let refusal = Refusal::new(403, "model_policy_violation", format!("{model:?} {problem}"));
         Err(refusal.with(json!({"model": model})))
     }
 }
@@ -280,7 +244,5 @@ fn undated(model: &str) -> Option<&str> {
             |(byte, wanted): (u8, u8)| byte == wanted || wanted == b'#' && byte.is_ascii_digit();
         suffix.bytes().zip(shape.bytes()).all(fits).then_some(base)
     };
-    ["-########", "-####-##-##", "-####", "-00#", "-latest"]
-        .into_iter()
-        .find_map(shaped)
+    ["-########", "-####-##-##", "-####", "-00#", "-latest"].into_iter().find_map(shaped)
 }

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 /// Token counts in the provider's own terms: OpenAI's and Google's input includes what was read
 /// from the cache and Anthropic's does not; Google's output leaves out reasoning.
@@ -54,15 +55,8 @@ pub(super) struct Usage {
 
 impl Usage {
     pub(super) fn plain(input_tokens: u64, output_tokens: u64) -> Self {
-        let tokens = Tokens {
-            input_tokens,
-            output_tokens,
-            ..Tokens::default()
-        };
-        Self {
-            tokens,
-            ..Self::default()
-        }
+        let tokens = Tokens { input_tokens, output_tokens, ..Tokens::default() };
+        Self { tokens, ..Self::default() }
     }
 
     /// A stream's reports are running totals, and a later one may leave fields out.
@@ -100,9 +94,14 @@ pub(crate) struct Event<'a> {
     #[serde(rename = "usageMetadata")]
     usage_metadata: Option<GoogleCounts>,
     /// Anthropic's first event and OpenAI's last wrap a whole response.
-    #[serde(borrow, alias = "message")]
+    #[serde(borrow, default, alias = "message", deserialize_with = "inner_event")]
     response: Option<Box<Event<'a>>>,
     choices: Option<Vec<serde::de::IgnoredAny>>,
+}
+
+/// In an error event, `message` is only text.
+fn inner_event<'a, D: Deserializer<'a>>(field: D) -> Result<Option<Box<Event<'a>>>, D::Error> {
+    Ok(serde_json::from_str(<&RawValue>::deserialize(field)?.get()).ok())
 }
 
 #[derive(Deserialize)]
@@ -167,13 +166,9 @@ impl Counts<'_> {
         let input = self.prompt_tokens_details.or(self.input_tokens_details);
         let cache_in_input = input.is_some() || self.prompt_tokens.is_some();
         let input = input.unwrap_or_default();
-        let output = self
-            .completion_tokens_details
-            .or(self.output_tokens_details);
+        let output = self.completion_tokens_details.or(self.output_tokens_details);
         let output = output.unwrap_or_default();
-        let hour_writes = self
-            .cache_creation
-            .and_then(|each| each.ephemeral_1h_input_tokens);
+        let hour_writes = self.cache_creation.and_then(|each| each.ephemeral_1h_input_tokens);
         Usage {
             tokens: Tokens {
                 input_tokens: first([self.prompt_tokens, self.input_tokens]),
@@ -219,10 +214,7 @@ impl<'a> Event<'a> {
     pub(crate) fn has_usage(&self) -> bool {
         self.usage.is_some()
             || self.usage_metadata.is_some()
-            || self
-                .response
-                .as_ref()
-                .is_some_and(|inner| inner.has_usage())
+            || self.response.as_ref().is_some_and(|inner| inner.has_usage())
     }
 
     /// The chunk that `stream_options.include_usage` adds to a chat stream.
@@ -232,12 +224,8 @@ impl<'a> Event<'a> {
 
     /// On a WebSocket, whether this is the last event of a response.
     pub(crate) fn ends_response(&self) -> bool {
-        let last = [
-            "response.completed",
-            "response.incomplete",
-            "response.failed",
-            "response.done",
-        ];
+        let last =
+            ["response.completed", "response.incomplete", "response.failed", "response.done"];
         Text::is(&self.kind, &last)
     }
 

@@ -17,11 +17,7 @@ pub(crate) struct Aliases(BTreeMap<String, Vec<String>>);
 
 /// Without options such as `?effort=high`, which are for the program that starts the agent.
 fn bare(name: &str) -> String {
-    name.split('?')
-        .next()
-        .unwrap_or(name)
-        .trim()
-        .to_ascii_lowercase()
+    name.split('?').next().unwrap_or(name).trim().to_ascii_lowercase()
 }
 
 impl Aliases {
@@ -49,11 +45,7 @@ impl Aliases {
         let looped = trail.contains(&name);
         trail.push(name);
         if looped || trail.len() > MAX_DEPTH {
-            let problem = if looped {
-                "form a loop"
-            } else {
-                "are nested more than 64 deep"
-            };
+            let problem = if looped { "form a loop" } else { "are nested more than 64 deep" };
             return Err(Error::setting(
                 "apiProxy.models",
                 format!("the aliases {trail:?} {problem}"),
@@ -106,10 +98,7 @@ impl Aliases {
         fall_back: bool,
     ) -> Option<&'a str> {
         let mut listed: Vec<_> = catalogue.iter().map(String::as_str).collect();
-        if let Some(exact) = listed
-            .iter()
-            .find(|model| model.eq_ignore_ascii_case(alias))
-        {
+        if let Some(exact) = listed.iter().find(|model| model.eq_ignore_ascii_case(alias)) {
             return Some(exact);
         }
         let globs = self.globs(alias, provider);
@@ -117,17 +106,10 @@ impl Aliases {
             listed.extend(globs.iter().filter(|glob| !glob.contains('*')));
         }
         listed.retain(|model| tariff.permit(model).is_ok());
-        let globs: Vec<_> = globs
-            .into_iter()
-            .map(WildMatch::new_case_insensitive)
-            .collect();
-        let matching = listed
-            .iter()
-            .filter(|model| globs.iter().any(|glob| glob.matches(model)));
+        let globs: Vec<_> = globs.into_iter().map(WildMatch::new_case_insensitive).collect();
+        let matching = listed.iter().filter(|model| globs.iter().any(|glob| glob.matches(model)));
         let newest = matching.max_by_key(|model| (version(model), Reverse(model.len()), **model));
-        newest
-            .copied()
-            .or_else(|| middle_power(&listed, tariff).filter(|_| fall_back))
+        newest.copied().or_else(|| middle_power(&listed, tariff).filter(|_| fall_back))
     }
 }
 

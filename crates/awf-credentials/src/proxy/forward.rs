@@ -95,9 +95,7 @@ impl Session {
             Ok(uri) => uri,
             Err(_) => {
                 vetted.ticket.into_iter().for_each(Ticket::void);
-                return Err(Refusal::bad_request(
-                    "the model's name cannot be put in a URL",
-                ));
+                return Err(Refusal::bad_request("the model's name cannot be put in a URL"));
             }
         };
         Ok(Cleared {
@@ -115,29 +113,16 @@ impl Session {
         upstream: Arc<Upstream>,
         cleared: Cleared,
     ) -> Result<Response<Reply>, Refusal> {
-        let Cleared {
-            request,
-            head,
-            mut ticket,
-            hide_usage,
-            upgrade,
-            memory,
-        } = cleared;
+        let Cleared { request, head, mut ticket, hide_usage, upgrade, memory } = cleared;
         let (response, sender) = match upstream.send(request, &*self.egress).await {
             Ok(answer) => answer,
             Err(failure) => {
-                ticket
-                    .filter(|_| !failure.was_answered)
-                    .into_iter()
-                    .for_each(Ticket::void);
+                ticket.filter(|_| !failure.was_answered).into_iter().for_each(Ticket::void);
                 return Err(failure.refusal);
             }
         };
         let (mut parts, body) = response.into_parts();
-        if matches!(
-            parts.status,
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
-        ) {
+        if matches!(parts.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             self.proxy.ledger.count_denial();
         }
         if !parts.status.is_success() {
@@ -146,10 +131,8 @@ impl Session {
         parts.version = Version::HTTP_11;
 
         if parts.status == StatusCode::SWITCHING_PROTOCOLS {
-            let provider = parts
-                .extensions
-                .remove()
-                .filter(|_| headers::is_websocket(&parts.headers));
+            let provider =
+                parts.extensions.remove().filter(|_| headers::is_websocket(&parts.headers));
             let (Some(guest), Some(provider)) = (upgrade, provider) else {
                 return Err(Refusal::new(
                     502,
@@ -176,17 +159,8 @@ impl Session {
             );
             Reader::new(ticket, streaming, hide_usage)
         });
-        let exchange = Exchange {
-            body,
-            reader,
-            sender: Some(sender),
-            upstream,
-            _memory: memory,
-        };
-        Ok(Response::from_parts(
-            parts,
-            Reply::Relayed(Some(Box::new(exchange))),
-        ))
+        let exchange = Exchange { body, reader, sender: Some(sender), upstream, _memory: memory };
+        Ok(Response::from_parts(parts, Reply::Relayed(Some(Box::new(exchange)))))
     }
 }
 
@@ -194,13 +168,7 @@ async fn read_body(
     body: Incoming,
     memory: &Arc<Semaphore>,
 ) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
-    let too_large = || {
-        Refusal::new(
-            413,
-            "request_too_large",
-            "the request's body is over 10 MiB",
-        )
-    };
+    let too_large = || Refusal::new(413, "request_too_large", "the request's body is over 10 MiB");
     let declared = body.size_hint().exact().unwrap_or(MAX_BODY.into());
     let most = u32::try_from(declared).unwrap_or(u32::MAX).min(MAX_BODY);
     let permit = Arc::clone(memory).acquire_many_owned(most + OVERHEAD).await;
@@ -220,11 +188,7 @@ async fn read_body(
             joined.extend_from_slice(&chunk);
         }
     }
-    let body = if joined.is_empty() {
-        first
-    } else {
-        joined.into()
-    };
+    let body = if joined.is_empty() { first } else { joined.into() };
     drop(permit.split((most as usize).saturating_sub(body.len())));
     Ok((body, permit))
 }

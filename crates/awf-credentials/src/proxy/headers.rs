@@ -48,11 +48,7 @@ fn is_withheld(name: &str) -> bool {
 }
 
 fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    let names: Vec<_> = headers
-        .keys()
-        .filter(|name| unwanted(name.as_str()))
-        .cloned()
-        .collect();
+    let names: Vec<_> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
     for name in names {
         headers.remove(name);
     }
@@ -102,10 +98,7 @@ pub(super) fn for_upstream(headers: &mut HeaderMap, target: &Target, api: Api, i
     }
     if api.takes_json() {
         // The upstream must read the body as it was read here, whatever the guest called it.
-        headers.insert(
-            header::CONTENT_TYPE,
-            HeaderValue::from_static("application/json"),
-        );
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
     let auth = target.models_auth.as_ref().filter(|_| api == Api::Models);
     headers.insert(&target.auth_name, auth.unwrap_or(&target.auth).clone());

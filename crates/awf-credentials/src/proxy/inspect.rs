@@ -60,13 +60,7 @@ impl Inspection {
 fn without_surrogates(body: &[u8]) -> Option<Vec<u8>> {
     let mut mended = None;
     for start in memchr::memmem::find_iter(body, br"\u") {
-        if let [
-            b'd' | b'D',
-            b'8' | b'9' | b'a'..=b'f' | b'A'..=b'F',
-            a,
-            b,
-            ..,
-        ] = body[start + 2..]
+        if let [b'd' | b'D', b'8' | b'9' | b'a'..=b'f' | b'A'..=b'F', a, b, ..] = body[start + 2..]
             && a.is_ascii_hexdigit()
             && b.is_ascii_hexdigit()
         {
@@ -122,12 +116,7 @@ impl Field {
         let mut folded = [0; 32];
         let mut start = folded.len();
         // From the end, since a long name is known by its ending.
-        for letter in name
-            .chars()
-            .rev()
-            .filter(|each| *each != '_')
-            .take(folded.len())
-        {
+        for letter in name.chars().rev().filter(|each| *each != '_').take(folded.len()) {
             start -= 1;
             folded[start] = match letter {
                 'ſ' => b's',
@@ -214,13 +203,8 @@ impl<'de> Visitor<'de> for Root<'_> {
         struct StreamOptions {
             include_usage: Option<bool>,
         }
-        const DECISIVE: [Key; 5] = [
-            Key::Model,
-            Key::Type,
-            Key::Stream,
-            Key::StreamOptions,
-            Key::Background,
-        ];
+        const DECISIVE: [Key; 5] =
+            [Key::Model, Key::Type, Key::Stream, Key::StreamOptions, Key::Background];
 
         let Self(found) = self;
         let mut seen = [false; DECISIVE.len()];
@@ -244,16 +228,12 @@ impl<'de> Visitor<'de> for Root<'_> {
                     found.asks_for_usage =
                         options.and_then(|each| each.include_usage) == Some(true);
                 }
-                Key::Data => drop(fields.next_value::<IgnoredAny>()?),
-                Key::Input => drop(fields.next_value_seed(Walk {
-                    found,
-                    key: Key::Other,
-                })?),
-                Key::Response => drop(fields.next_value_seed(Walk {
-                    found,
-                    key: Key::ModelHolder,
-                })?),
-                key => drop(fields.next_value_seed(Walk { found, key })?),
+                Key::Data => _ = fields.next_value::<IgnoredAny>()?,
+                Key::Input => _ = fields.next_value_seed(Walk { found, key: Key::Other })?,
+                Key::Response => {
+                    _ = fields.next_value_seed(Walk { found, key: Key::ModelHolder })?
+                }
+                key => _ = fields.next_value_seed(Walk { found, key })?,
             }
         }
         Ok(())
@@ -294,10 +274,7 @@ impl Walk<'_> {
 
 fn meaning_of_type(name: &str) -> Meaning {
     let tool = name.rsplit(':').next().unwrap_or(name);
-    let versioned = |rest: &str| {
-        rest.bytes()
-            .all(|byte| byte == b'_' || byte.is_ascii_digit())
-    };
+    let versioned = |rest: &str| rest.bytes().all(|byte| byte == b'_' || byte.is_ascii_digit());
     if tool.strip_prefix("web_fetch").is_some_and(versioned) {
         Meaning::FetchTool
     } else if tool.ends_with("_result") {
@@ -366,17 +343,8 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Meaning, A::Error> {
         self.note_presence();
-        let key = if self.key == Key::Input {
-            Key::Other
-        } else {
-            self.key
-        };
-        while (items.next_element_seed(Walk {
-            found: self.found,
-            key,
-        })?)
-        .is_some()
-        {}
+        let key = if self.key == Key::Input { Key::Other } else { self.key };
+        while (items.next_element_seed(Walk { found: self.found, key })?).is_some() {}
         self.within_bounds()
     }
 
@@ -401,20 +369,14 @@ impl<'de> Visitor<'de> for Walk<'_> {
                 (_, key) => key,
             };
             match key {
-                Key::Data => drop(fields.next_value::<IgnoredAny>()?),
+                Key::Data => _ = fields.next_value::<IgnoredAny>()?,
                 Key::AllowedDomains => {
                     let listed: Option<Vec<String>> = fields.next_value()?;
                     domains.push(listed.filter(|_| exact));
                 }
-                Key::BareUrl => drop(fields.next_value_seed(Walk {
-                    found: &mut own_urls,
-                    key,
-                })?),
+                Key::BareUrl => _ = fields.next_value_seed(Walk { found: &mut own_urls, key })?,
                 key => {
-                    let meaning = fields.next_value_seed(Walk {
-                        found: self.found,
-                        key,
-                    })?;
+                    let meaning = fields.next_value_seed(Walk { found: self.found, key })?;
                     fetches |= meaning == Meaning::FetchTool;
                     searches |= meaning == Meaning::SearchTool;
                     if key == Key::Type {

@@ -83,16 +83,11 @@ impl ApiProxy {
             return;
         };
         stream.set_nodelay(true).ok();
-        let session = Arc::new(Session {
-            proxy: self,
-            provider,
-            egress,
-        });
+        let session = Arc::new(Session { proxy: self, provider, egress });
         let service =
             service_fn(|request| async { Ok::<_, Infallible>(session.answer(request).await) });
-        let connection = http1::Builder::new()
-            .writev(false)
-            .serve_connection(TokioIo::new(stream), service);
+        let connection =
+            http1::Builder::new().writev(false).serve_connection(TokioIo::new(stream), service);
         // A connection that breaks is the guest's own affair.
         connection.with_upgrades().await.ok();
     }
@@ -115,9 +110,7 @@ impl ApiProxy {
     }
 
     fn upstream(&self, provider: Provider) -> Option<&Arc<Upstream>> {
-        self.upstreams
-            .iter()
-            .find(|each| each.target.provider == provider)
+        self.upstreams.iter().find(|each| each.target.provider == provider)
     }
 
     /// Whether an alias that matches none of `provider`'s models gets another.
@@ -132,9 +125,7 @@ impl ApiProxy {
 
 impl Session {
     async fn answer(self: &Arc<Self>, request: Request<Incoming>) -> Response<Reply> {
-        let Self {
-            proxy, provider, ..
-        } = &**self;
+        let Self { proxy, provider, .. } = &**self;
         if matches!(*request.method(), Method::GET | Method::HEAD)
             && let Some(page) = proxy.status_page(*provider, request.uri().path())
         {
@@ -144,13 +135,8 @@ impl Session {
             return Refusal::not_configured(*provider).into_response();
         };
         let started = Instant::now();
-        let response = self
-            .forward(upstream, request)
-            .await
-            .unwrap_or_else(Refusal::into_response);
-        proxy
-            .metrics
-            .count(*provider, response.status(), started.elapsed());
+        let response = self.forward(upstream, request).await.unwrap_or_else(Refusal::into_response);
+        proxy.metrics.count(*provider, response.status(), started.elapsed());
         response
     }
 }
@@ -158,9 +144,7 @@ impl Session {
 fn json_response(status: StatusCode, body: &Value) -> Response<Reply> {
     let mut response = Response::new(Reply::Whole(body.to_string().into()));
     *response.status_mut() = status;
-    (response.headers_mut()).insert(
-        header::CONTENT_TYPE,
-        HeaderValue::from_static("application/json"),
-    );
+    (response.headers_mut())
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }

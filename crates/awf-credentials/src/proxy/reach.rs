@@ -37,11 +37,7 @@ pub(super) fn check(
             None => "a domain that is not a plain name".to_owned(),
         },
     };
-    let remedy = if by_allowlist {
-        "allow it with --allow-domains, or change"
-    } else {
-        "see"
-    };
+    let remedy = if by_allowlist { "allow it with --allow-domains, or change" } else { "see" };
     let message = format!(
         "the firewall does not let this request have the provider contact {what}: \
          {remedy} apiProxy.providerFetch"

@@ -68,9 +68,7 @@ impl Exchange {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context)).transpose();
         let frame = frame.inspect_err(|_| (self.reader, self.sender) = (None, None))?;
         let is_last = frame.is_none() || self.body.is_end_stream();
-        let mut chunk = frame
-            .and_then(|frame| frame.into_data().ok())
-            .unwrap_or_default();
+        let mut chunk = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
         if let Some(reader) = &mut self.reader {
             chunk = reader.read(chunk, is_last);
         }

@@ -23,9 +23,7 @@ impl Object {
     }
 
     pub(super) fn to_bytes(&self) -> Bytes {
-        serde_json::to_vec(self)
-            .expect("an object is plain data")
-            .into()
+        serde_json::to_vec(self).expect("an object is plain data").into()
     }
 
     fn raw(&self, name: &str) -> Option<&str> {
@@ -89,12 +87,7 @@ impl Object {
 
     /// Appends to the list `name`. A value that is no list becomes its first item.
     fn push(&mut self, name: &str, item: &Value) {
-        let single = || {
-            self.get::<Option<Box<RawValue>>>(name)
-                .flatten()
-                .into_iter()
-                .collect()
-        };
+        let single = || self.get::<Option<Box<RawValue>>>(name).flatten().into_iter().collect();
         let mut items: Vec<Box<RawValue>> = self.get(name).unwrap_or_else(single);
         items.push(to_raw_value(item).expect("an item is plain data"));
         self.set(name, &items);

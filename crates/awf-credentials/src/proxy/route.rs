@@ -67,10 +67,7 @@ impl PathRules {
             };
             patterns.iter().map(glob).collect()
         };
-        Self {
-            allow: globs(&settings.allow_paths),
-            block: globs(&settings.block_paths),
-        }
+        Self { allow: globs(&settings.allow_paths), block: globs(&settings.block_paths) }
     }
 
     /// `upgrade` says that the request opens a WebSocket.
@@ -83,22 +80,14 @@ impl PathRules {
     ) -> Result<Route, Refusal> {
         let query = uri.query().unwrap_or_default();
         if uri.path().len() + query.len() > MAX_TARGET {
-            return Err(Refusal::new(
-                414,
-                "invalid_request_error",
-                "the URL is over 8 KiB",
-            ));
+            return Err(Refusal::new(414, "invalid_request_error", "the URL is over 8 KiB"));
         }
         let base = &target.address.base_path;
         let path = strip_segments(uri.path(), base).unwrap_or(uri.path());
         let (version, rest) = split_version(path);
-        let plain = decode(rest)
-            .filter(|_| uri.authority().is_none())
-            .ok_or_else(|| {
-                Refusal::bad_request(
-                    "the path must start with one slash, and hold only plain segments",
-                )
-            })?;
+        let plain = decode(rest).filter(|_| uri.authority().is_none()).ok_or_else(|| {
+            Refusal::bad_request("the path must start with one slash, and hold only plain segments")
+        })?;
 
         let matches = |globs: &[WildMatch]| {
             (globs.iter())
@@ -141,11 +130,7 @@ impl PathRules {
             upstream.push(std::mem::replace(&mut separator, '&'));
             upstream.push_str(pair);
         }
-        Ok(Route {
-            api,
-            upstream,
-            model,
-        })
+        Ok(Route { api, upstream, model })
     }
 }
 
@@ -161,17 +146,12 @@ impl Route {
 }
 
 fn refuse(method: &Method, path: &str, problem: &str) -> Refusal {
-    Refusal::new(
-        403,
-        "path_not_allowed",
-        format!("{method} {path} {problem}"),
-    )
+    Refusal::new(403, "path_not_allowed", format!("{method} {path} {problem}"))
 }
 
 /// `path` without `prefix`, if that is one or more of its whole segments.
 fn strip_segments<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
-    path.strip_prefix(prefix)
-        .filter(|rest| rest.starts_with('/'))
+    path.strip_prefix(prefix).filter(|rest| rest.starts_with('/'))
 }
 
 fn split_version(path: &str) -> (&'static str, &str) {
@@ -186,9 +166,7 @@ fn decode(path: &str) -> Option<Cow<'_, str>> {
     let clear = plain.starts_with('/')
         && plain.bytes().all(is_plain)
         && !plain.contains("//")
-        && plain
-            .split('/')
-            .all(|segment| !matches!(segment, "." | ".."));
+        && plain.split('/').all(|segment| !matches!(segment, "." | ".."));
     clear.then_some(plain)
 }
 
@@ -260,9 +238,7 @@ fn keeps_google_parameter(name: &str, value: &str, api: Api) -> Result<bool, Ref
         _ => name.contains(['$', '.']),
     };
     if evades {
-        return Err(Refusal::bad_request(format!(
-            "the query parameter {name:?} is not forwarded"
-        )));
+        return Err(Refusal::bad_request(format!("the query parameter {name:?} is not forwarded")));
     }
     Ok(true)
 }

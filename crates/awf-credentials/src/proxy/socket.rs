@@ -71,13 +71,9 @@ impl Socket<'_> {
         found.stream = true;
         let work = creates.then_some(Work::Generation);
         let mut head = self.head.clone();
-        let vetted = self
-            .session
-            .vet(self.upstream, &mut head, message, found, work)
-            .await?;
+        let vetted = self.session.vet(self.upstream, &mut head, message, found, work).await?;
         if let Some(ticket) = vetted.ticket {
-            self.awaited
-                .send_modify(|awaited| awaited.push_back(accepted(ticket)));
+            self.awaited.send_modify(|awaited| awaited.push_back(accepted(ticket)));
         } else {
             self.unexplained.fetch_add(1, Relaxed);
         }
@@ -87,9 +83,7 @@ impl Socket<'_> {
     /// A ticket for usage that no `response.create` asked for.
     fn unasked(&self) -> Ticket {
         let model = self.head.route.model.clone().unwrap_or_default();
-        let order = self
-            .head
-            .order(self.upstream.target.provider, Work::Unknown, model, 0);
+        let order = self.head.order(self.upstream.target.provider, Work::Unknown, model, 0);
         accepted(self.session.proxy.ledger.acknowledge(order))
     }
 }

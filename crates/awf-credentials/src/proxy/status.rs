@@ -42,15 +42,10 @@ impl Tally {
         let running: Vec<u64> = running.collect();
         let percentile = |percent| {
             let bucket = running.partition_point(|sum| sum * 100 < self.count() * percent);
-            let bound = BUCKETS
-                .get(bucket)
-                .map_or(f64::INFINITY, |bound| *bound as f64);
+            let bound = BUCKETS.get(bucket).map_or(f64::INFINITY, |bound| *bound as f64);
             bound.min(milliseconds(self.longest))
         };
-        let bounds = BUCKETS
-            .iter()
-            .map(u64::to_string)
-            .chain(["+Inf".to_owned()]);
+        let bounds = BUCKETS.iter().map(u64::to_string).chain(["+Inf".to_owned()]);
         json!({
             "p50": percentile(50), "p90": percentile(90), "p99": percentile(99),
             "count": self.count(),
@@ -66,10 +61,7 @@ fn milliseconds(duration: Duration) -> f64 {
 
 impl Metrics {
     pub(super) fn new() -> Self {
-        Self {
-            started: Instant::now(),
-            providers: Mutex::default(),
-        }
+        Self { started: Instant::now(), providers: Mutex::default() }
     }
 
     pub(super) fn count(&self, provider: Provider, status: StatusCode, waited: Duration) {
@@ -94,10 +86,7 @@ impl ApiProxy {
                     None => (StatusCode::SERVICE_UNAVAILABLE, "not_configured"),
                 };
                 let service = format!("awf-api-proxy-{}", provider.name());
-                return Some(json_response(
-                    code,
-                    &json!({"status": status, "service": service}),
-                ));
+                return Some(json_response(code, &json!({"status": status, "service": service})));
             }
             _ => return None,
         };
@@ -105,10 +94,7 @@ impl ApiProxy {
     }
 
     fn each_provider<T: Into<Value>>(describe: impl Fn(Provider) -> T) -> Value {
-        (Provider::ALL
-            .into_iter()
-            .map(|provider| (provider.name(), describe(provider))))
-        .collect()
+        (Provider::ALL.into_iter().map(|provider| (provider.name(), describe(provider)))).collect()
     }
 
     /// The body of `/reflect`. Models are listed once an alias has needed them, and no fetch

@@ -111,11 +111,9 @@ impl Upstream {
         let endpoint = &self.target.address.endpoint;
         // A certificate's error lists its names, which would give a confidential host away.
         let message = match endpoint.confidential {
-            true => format!(
-                "cannot reach the {} target: {}",
-                self.target.provider.name(),
-                error.kind()
-            ),
+            true => {
+                format!("cannot reach the {} target: {}", self.target.provider.name(), error.kind())
+            }
             false => format!("cannot reach {}:{}: {error}", endpoint.host, endpoint.port),
         };
         let refusal = match error.kind() {
@@ -123,10 +121,7 @@ impl Upstream {
             io::ErrorKind::TimedOut => Refusal::new(504, "upstream_error", message),
             _ => Refusal::new(502, "upstream_error", message),
         };
-        Failure {
-            refusal,
-            was_answered: false,
-        }
+        Failure { refusal, was_answered: false }
     }
 
     fn take_idle(&self) -> Option<Sender> {
@@ -154,12 +149,7 @@ impl Upstream {
             if !address.tls {
                 return handshake(stream).await;
             }
-            let name = address
-                .endpoint
-                .host
-                .clone()
-                .try_into()
-                .map_err(io::Error::other)?;
+            let name = address.endpoint.host.clone().try_into().map_err(io::Error::other)?;
             handshake(self.tls(egress)?.connect(name, stream).await?).await
         };
         timeout(CONNECT_TIMEOUT, connecting).await?
@@ -208,16 +198,10 @@ impl Upstream {
         if response.status().is_server_error() || response.status() == 429 {
             return None;
         }
-        let body = Limited::new(response.into_body(), MAX_CATALOGUE)
-            .collect()
-            .await
-            .ok()?;
+        let body = Limited::new(response.into_body(), MAX_CATALOGUE).collect().await.ok()?;
         self.release(sender);
         let catalogue: Catalogue = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
-        let names = catalogue
-            .data
-            .into_iter()
-            .filter_map(|entry| entry.id.or(entry.name));
+        let names = catalogue.data.into_iter().filter_map(|entry| entry.id.or(entry.name));
         let names = names.map(|name| name.trim_start_matches("models/").to_owned());
         Some(names.filter(|name| is_model_name(name)).collect())
     }
@@ -226,9 +210,7 @@ impl Upstream {
 async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 ) -> io::Result<Sender> {
-    let handshake = http1::Builder::new()
-        .writev(false)
-        .handshake(TokioIo::new(stream));
+    let handshake = http1::Builder::new().writev(false).handshake(TokioIo::new(stream));
     let (sender, connection) = handshake.await.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)

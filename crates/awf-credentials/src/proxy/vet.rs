@@ -78,9 +78,7 @@ pub(super) fn inspect(body: &[u8], must_be_json: bool) -> Result<Inspection, Ref
 
 fn unreadable(error: serde_json::Error) -> Refusal {
     let problem: String = error.to_string().chars().take(200).collect();
-    Refusal::bad_request(format!(
-        "the firewall cannot check this body as JSON: {problem}"
-    ))
+    Refusal::bad_request(format!("the firewall cannot check this body as JSON: {problem}"))
 }
 
 impl Session {
@@ -113,10 +111,7 @@ impl Session {
         let model = resolved.clone().or(model);
         let needs_model = matches!(work, Some(Work::Generation | Work::Embedding));
         let main = model.as_deref().or(needs_model.then_some(""));
-        for name in main
-            .into_iter()
-            .chain(found.other_models.iter().map(String::as_str))
-        {
+        for name in main.into_iter().chain(found.other_models.iter().map(String::as_str)) {
             self.check_model(upstream, name, work.is_some())?;
             if name.contains("-search") {
                 found.reaches.push(Reach::WebSearch);
@@ -143,11 +138,7 @@ impl Session {
             matches!(api, Api::Chat | Api::Completions) && found.stream && !found.asks_for_usage;
         let warns = generates && api != Api::Completions && proxy.settings.enable_token_steering;
         let warning = warns.then(|| proxy.ledger.take_warning()).flatten();
-        let fields = if generates {
-            &target.default_fields[..]
-        } else {
-            &[]
-        };
+        let fields = if generates { &target.default_fields[..] } else { &[] };
         if let Some(model) = resolved.as_deref().filter(|_| in_url) {
             head.route.set_model(model);
         }
@@ -170,16 +161,10 @@ impl Session {
             if let Some(model) = renamed {
                 object.set("model", &model);
             }
-            fields
-                .iter()
-                .for_each(|(name, value)| object.set_default(name, value));
+            fields.iter().for_each(|(name, value)| object.set_default(name, value));
             body = object.to_bytes();
         }
-        Ok(Vetted {
-            body,
-            ticket,
-            hide_usage,
-        })
+        Ok(Vetted { body, ticket, hide_usage })
     }
 
     fn check_model(
@@ -219,10 +204,7 @@ impl Session {
         };
         let listing = provider.facts().models_path.and_then(|path| {
             let uri = format!("{path}{query}").parse().ok()?;
-            proxy
-                .paths
-                .route(&upstream.target, &Method::GET, &uri, false)
-                .ok()
+            proxy.paths.route(&upstream.target, &Method::GET, &uri, false).ok()
         });
         let catalogue = match listing {
             Some(route) => upstream.catalogue(&route.upstream, &*self.egress).await,

@@ -52,9 +52,7 @@ enum Source<B> {
 fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let values = headers.get_all(name).into_iter();
     let items = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    items
-        .map(<[u8]>::trim_ascii)
-        .filter(|item| !item.is_empty())
+    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
 /// Narrows a request's compression to what can be decoded here.
@@ -66,9 +64,7 @@ pub(crate) fn ask_for_readable_response(headers: &mut HeaderMap) {
     });
     let accepted = readable.collect::<Vec<_>>().join(&b", "[..]);
     let accepted = (!accepted.is_empty()).then(|| HeaderValue::from_bytes(&accepted).ok());
-    let accepted = accepted
-        .flatten()
-        .unwrap_or(HeaderValue::from_static("identity"));
+    let accepted = accepted.flatten().unwrap_or(HeaderValue::from_static("identity"));
     headers.insert(header::ACCEPT_ENCODING, accepted);
     headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
 }
@@ -80,17 +76,10 @@ pub(crate) fn response<B: UpstreamBody>(
     let (mut head, body) = response.into_parts();
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
     scrubber.clean_headers(&mut head.headers);
-    let source = if body.is_end_stream() {
-        Source::Ended
-    } else {
-        decode(&mut head.headers, body)?
-    };
-    let body = Scrubbed {
-        source,
-        scrubber: Arc::clone(scrubber),
-        held: Bytes::new(),
-        trailers: None,
-    };
+    let source =
+        if body.is_end_stream() { Source::Ended } else { decode(&mut head.headers, body)? };
+    let body =
+        Scrubbed { source, scrubber: Arc::clone(scrubber), held: Bytes::new(), trailers: None };
     Ok(Response::from_parts(head, body))
 }
 
@@ -118,14 +107,10 @@ fn decode<B: UpstreamBody>(
             decoder.multiple_members(true);
             Box::pin(ReaderStream::with_capacity(decoder, DECODED_CHUNK))
         }
-        b"deflate" => Box::pin(ReaderStream::with_capacity(
-            ZlibDecoder::new(encoded),
-            DECODED_CHUNK,
-        )),
-        b"br" => Box::pin(ReaderStream::with_capacity(
-            BrotliDecoder::new(encoded),
-            DECODED_CHUNK,
-        )),
+        b"deflate" => {
+            Box::pin(ReaderStream::with_capacity(ZlibDecoder::new(encoded), DECODED_CHUNK))
+        }
+        b"br" => Box::pin(ReaderStream::with_capacity(BrotliDecoder::new(encoded), DECODED_CHUNK)),
         _ => return Err(UnreadableEncoding),
     };
     headers.remove(header::CONTENT_ENCODING);
@@ -138,10 +123,9 @@ impl<B: UpstreamBody> Scrubbed<B> {
     fn poll_source(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
         let (chunk, ended) = match &mut self.source {
             Source::Ended => (None, true),
-            Source::Decoded(stream) => (
-                ready!(stream.as_mut().poll_next(context)).transpose()?,
-                false,
-            ),
+            Source::Decoded(stream) => {
+                (ready!(stream.as_mut().poll_next(context)).transpose()?, false)
+            }
             Source::Plain(body) => {
                 let frame = ready!(Pin::new(&mut *body).poll_frame(context)).transpose();
                 match frame.map_err(io::Error::other)?.map(Frame::into_data) {

@@ -54,18 +54,13 @@ impl Scrubber {
         // Longest first, so that a secret inside another does not break the outer one's match.
         spellings.sort_by_key(|each| std::cmp::Reverse(each.stand_in.len()));
         let mut alphabet = [false; 256];
-        let tokens = (b'0'..=b'9')
-            .chain(b'A'..=b'Z')
-            .chain(b'a'..=b'z')
-            .chain(*b"+/=_-.%");
+        let tokens = (b'0'..=b'9').chain(b'A'..=b'Z').chain(b'a'..=b'z').chain(*b"+/=_-.%");
         let needles = spellings.iter().flat_map(|each| each.finder.needle());
         for byte in tokens.chain(needles.copied()) {
             alphabet[usize::from(byte)] = true;
         }
         Self {
-            shortest: spellings
-                .last()
-                .map_or(usize::MAX, |each| each.stand_in.len()),
+            shortest: spellings.last().map_or(usize::MAX, |each| each.stand_in.len()),
             longest: spellings.first().map_or(0, |each| each.stand_in.len()),
             spellings,
             alphabet,
@@ -132,18 +127,14 @@ impl Scrubber {
     /// newline, so streams are not held up.
     fn undecided(&self, text: &[u8]) -> usize {
         let tail = text.iter().rev().take(self.longest.saturating_sub(1));
-        tail.take_while(|byte| self.alphabet[usize::from(**byte)])
-            .count()
+        tail.take_while(|byte| self.alphabet[usize::from(**byte)]).count()
     }
 }
 
 /// `text` as it is, and as it appears in URLs, JSON, HTML and base64.
 fn spell(text: &str) -> Vec<String> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-        .remove(b'-')
-        .remove(b'_')
-        .remove(b'.')
-        .remove(b'~');
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
     let in_url = utf8_percent_encode(text, RESERVED);
     let lower_hex = |part: &str| match part.starts_with('%') {
