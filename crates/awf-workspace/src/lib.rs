@@ -1,1 +1,47 @@
 //! The workspace as a transaction: snapshot, checks, apply and undo.
+//!
+//! [`Store::begin`] makes a run's record and says what the guest may see. The [`Transaction`]
+//! receives the guest's changes, and finishing it checks them and applies them under a journal.
+//! A [`Run`] reopens the record later, to show, apply or undo them.
+
+#![forbid(unsafe_code)]
+
+mod apply;
+mod baseline;
+mod changes;
+mod content;
+mod error;
+mod git;
+mod image;
+mod listing;
+mod live;
+mod node;
+mod outcome;
+mod path;
+mod patterns;
+mod planted;
+mod receive;
+mod record;
+mod report;
+mod retention;
+mod run;
+mod store;
+mod text;
+mod transaction;
+mod trees;
+mod view;
+mod walk;
+
+pub use apply::{ApplyOptions, Side};
+pub use error::{Error, Result};
+pub use git::guest_git_config;
+pub use listing::{RunInfo, Status};
+pub use live::protected_paths;
+pub use outcome::{Counts, Disposition, Finding, Outcome};
+pub use receive::Limits;
+pub use retention::Retention;
+pub use run::Run;
+pub use store::{Begin, Store};
+pub use text::{Shown, Size};
+pub use transaction::{CopyBack, Transaction};
+pub use view::Tree;

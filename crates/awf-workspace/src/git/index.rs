@@ -1,0 +1,238 @@
+//! Git's index file, in versions 2 to 4.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use ring::digest;
+
+use super::config;
+use crate::node::Stamp;
+use crate::path::from_bytes;
+
+const STAT_BYTES: usize = 40;
+const NAME_LENGTH: u16 = 0x0fff;
+const STAGE: u16 = 0x3000;
+const EXTENDED: u16 = 0x4000;
+const SKIP_WORKTREE: u16 = 0x4000;
+/// Version 4 shares prefixes between paths, so a small file could unfold into a huge one.
+const MAX_NAME_BYTES: usize = 512 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Index {
+    entries: Vec<Entry>,
+    extensions: Vec<([u8; 4], Vec<u8>)>,
+    hash_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    path: Vec<u8>,
+    stat: [u8; STAT_BYTES],
+    object: Vec<u8>,
+    /// The stage and the assume-unchanged bit.
+    flags: u16,
+    extended: u16,
+}
+
+impl Entry {
+    fn word(&self, index: usize) -> u32 {
+        u32::from_be_bytes(self.stat.as_chunks().0[index])
+    }
+
+    /// Everything but the cached stat data. The seventh word is the mode.
+    fn value(&self) -> (&[u8], u32, &[u8], u16, u16) {
+        (&self.path, self.word(6), &self.object, self.flags, self.extended)
+    }
+}
+
+/// The length of an object id in the repository with this settings file.
+pub(super) fn hash_bytes(config: &[u8]) -> usize {
+    let settings = config::parse(config).unwrap_or_default();
+    let format = settings.iter().rfind(|setting| setting.key.is("extensions", "objectformat"));
+    if format.is_some_and(|setting| setting.text() == b"sha256") { 32 } else { 20 }
+}
+
+impl Index {
+    pub fn parse(bytes: &[u8], hash_bytes: usize) -> Option<Self> {
+        let mut input = bytes.get(..bytes.len().checked_sub(hash_bytes)?)?.strip_prefix(b"DIRC")?;
+        let version = u32::from_be_bytes(take(&mut input)?);
+        let count = u32::from_be_bytes(take(&mut input)?);
+        (2..=4).contains(&version).then_some(())?;
+        let (mut entries, mut name_bytes) = (Vec::<Entry>::new(), 0);
+        for _ in 0..count {
+            let previous =
+                (version == 4).then(|| entries.last().map_or(&[][..], |entry| &entry.path));
+            let entry = parse_entry(&mut input, hash_bytes, previous)?;
+            name_bytes =
+                Some(name_bytes + entry.path.len()).filter(|&total| total < MAX_NAME_BYTES)?;
+            entries.push(entry);
+        }
+        let mut extensions = Vec::new();
+        while !input.is_empty() {
+            let signature = take(&mut input)?;
+            let length = u32::from_be_bytes(take(&mut input)?).try_into().ok()?;
+            extensions.push((signature, input.split_off(..length)?.to_vec()));
+        }
+        Some(Self { entries, extensions, hash_bytes })
+    }
+
+    /// Encodes the index without its optional extensions, which are caches.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let length = |length: usize| u32::try_from(length).unwrap_or(u32::MAX).to_be_bytes();
+        let version = if self.entries.iter().any(|entry| entry.extended != 0) { 3 } else { 2 };
+        let mut out = [*b"DIRC", length(version), length(self.entries.len())].concat();
+        for entry in &self.entries {
+            let start = out.len();
+            let name_length = u16::try_from(entry.path.len()).unwrap_or(u16::MAX).min(NAME_LENGTH);
+            let extended = if entry.extended == 0 { 0 } else { EXTENDED };
+            out.extend(entry.stat);
+            out.extend(&entry.object);
+            out.extend((entry.flags | extended | name_length).to_be_bytes());
+            if extended != 0 {
+                out.extend(entry.extended.to_be_bytes());
+            }
+            out.extend(&entry.path);
+            out.resize(start + (out.len() - start + 1).next_multiple_of(8), 0);
+        }
+        for (signature, data) in
+            self.extensions.iter().filter(|(name, _)| name[0].is_ascii_lowercase())
+        {
+            out.extend([&signature[..], &length(data.len()), data].concat());
+        }
+        let algorithm =
+            if self.hash_bytes == 32 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY };
+        out.extend(digest::digest(algorithm, &out).as_ref());
+        out
+    }
+
+    fn extension(&self, signature: &[u8; 4]) -> Option<&[u8]> {
+        self.extensions.iter().find(|(name, _)| name == signature).map(|(_, data)| data.as_slice())
+    }
+
+    /// Whether most of its entries are in a `sharedindex` file.
+    pub fn is_split(&self) -> bool {
+        self.extension(b"link").is_some()
+    }
+
+    /// Whether it has a table that lets git read entries from other offsets than we did.
+    pub fn has_offset_table(&self) -> bool {
+        self.extension(b"IEOT").or(self.extension(b"EOIE")).is_some()
+    }
+
+    /// Whether checking it out writes only inside the work tree. Git checks paths as they enter
+    /// the index, not as it reads them back.
+    pub fn stays_in_work_tree(&self) -> bool {
+        self.entries.iter().all(|entry| {
+            let path = entry.path.strip_suffix(b"/").unwrap_or(&entry.path);
+            let is_bad = |name: &[u8]| {
+                matches!(name, b"" | b"." | b"..") || name.eq_ignore_ascii_case(b".git")
+            };
+            (entry.path.is_empty() && self.is_split())
+                || !path.split(|&byte| byte == b'/').any(is_bad)
+        })
+    }
+
+    pub fn same_value(&self, other: &Self) -> bool {
+        self.entries.iter().map(Entry::value).eq(other.entries.iter().map(Entry::value))
+            && self.extension(b"link") == other.extension(b"link")
+    }
+
+    /// Marks entries `skip-worktree`, and says whether any was not marked before.
+    pub fn skip_where(&mut self, is_skipped: impl Fn(&Path) -> bool) -> bool {
+        let mut marked = false;
+        for entry in self.entries.iter_mut().filter(|entry| entry.flags & STAGE == 0) {
+            if entry.extended & SKIP_WORKTREE == 0 && is_skipped(from_bytes(&entry.path)) {
+                entry.extended |= SKIP_WORKTREE;
+                marked = true;
+            }
+        }
+        marked
+    }
+
+    /// Gives the entries that `was_skipped` picks the `skip-worktree` mark that they have in `real`.
+    pub fn unskip_where(&mut self, real: &Self, was_skipped: impl Fn(&Path) -> bool) {
+        let real = real.by_path();
+        for entry in self.entries.iter_mut().filter(|entry| was_skipped(from_bytes(&entry.path))) {
+            let mark =
+                real.get(&entry.path[..]).map_or(0, |stages| stages[0].extended & SKIP_WORKTREE);
+            entry.extended = entry.extended & !SKIP_WORKTREE | mark;
+        }
+    }
+
+    /// `host` with the entries that differ between `base` and `guest`, and whether the host
+    /// changed any of those differently.
+    pub fn merge(base: &Self, host: &Self, guest: &Self) -> (Self, bool) {
+        let [base_paths, host_paths, guest_paths] = [base, host, guest].map(Self::by_path);
+        let same = |one: &[Entry], other: &[Entry]| {
+            one.iter().map(Entry::value).eq(other.iter().map(Entry::value))
+        };
+        let (mut entries, mut conflict) = (Vec::new(), false);
+        for path in host_paths.keys().chain(guest_paths.keys()).collect::<BTreeSet<_>>() {
+            let [base, host, guest] = [&base_paths, &host_paths, &guest_paths]
+                .map(|paths| paths.get(path).copied().unwrap_or_default());
+            let takes_guest = !same(guest, base) && !same(guest, host);
+            conflict |= takes_guest && !same(host, base);
+            entries.extend_from_slice(if takes_guest { guest } else { host });
+        }
+        (
+            Self { entries, extensions: guest.extensions.clone(), hash_bytes: host.hash_bytes },
+            conflict,
+        )
+    }
+
+    /// The object that holds the file's contents, if git last saw the file with this stamp.
+    pub fn object_of(&self, path: &[u8], stamp: &Stamp) -> Option<&[u8]> {
+        let entry =
+            self.entries.iter().find(|entry| entry.path == path && entry.flags & STAGE == 0)?;
+        let mtime = stamp.attributes.mtime;
+        let current = i64::from(entry.word(2)) == mtime.seconds
+            && [0, mtime.nanos].contains(&entry.word(3))
+            && u64::from(entry.word(9)) == stamp.size;
+        current.then_some(&entry.object)
+    }
+
+    fn by_path(&self) -> BTreeMap<&[u8], &[Entry]> {
+        let stages = self.entries.chunk_by(|one, other| one.path == other.path);
+        stages.map(|stages| (&stages[0].path[..], stages)).collect()
+    }
+}
+
+/// `previous` is the last entry's path in version 4, and `None` in earlier versions.
+fn parse_entry(input: &mut &[u8], hash_bytes: usize, previous: Option<&[u8]>) -> Option<Entry> {
+    let available = input.len();
+    let stat = take(input)?;
+    let object = input.split_off(..hash_bytes)?.to_vec();
+    let flags = u16::from_be_bytes(take(input)?);
+    let extended = if flags & EXTENDED == 0 { 0 } else { u16::from_be_bytes(take(input)?) };
+    let mut path = match previous {
+        Some(previous) => {
+            previous[..previous.len().checked_sub(offset_number(input)?.try_into().ok()?)?].to_vec()
+        }
+        None => Vec::new(),
+    };
+    let end = input.iter().position(|&byte| byte == 0)?;
+    path.extend(&input.split_off(..=end)?[..end]);
+    if previous.is_none() {
+        let used = available - input.len();
+        input.split_off(..used.next_multiple_of(8) - used)?;
+    }
+    let entry = Entry { path, stat, object, flags: flags & !(NAME_LENGTH | EXTENDED), extended };
+    (entry.path.len().min(NAME_LENGTH.into()) == usize::from(flags & NAME_LENGTH)).then_some(entry)
+}
+
+pub(super) fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+    input.split_off(..N)?.try_into().ok()
+}
+
+/// The variable-length number that packs and version 4 indexes use.
+pub(super) fn offset_number(input: &mut &[u8]) -> Option<u64> {
+    let mut number = 0u64;
+    loop {
+        let [byte] = take(input)?;
+        number = number.checked_mul(128)? + u64::from(byte & 0x7f);
+        if byte & 0x80 == 0 {
+            return Some(number);
+        }
+        number = number.checked_add(1)?;
+    }
+}

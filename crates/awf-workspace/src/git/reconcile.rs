@@ -1,0 +1,319 @@
+//! Git's files are not merged by path: each kind has its own rule.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::config::{self, Key, Setting};
+use super::settings::{MAX_CONFIG_BYTES, is_address, is_allowed, without_secrets};
+use super::shield::{has_secrets, is_out_of_sight};
+use super::{File, Index, MAX_FILE_BYTES, Repositories, refs};
+use crate::apply::Role;
+use crate::apply::plan::{BOTH_CHANGED, Draft, Inputs, Standing};
+use crate::content::Files;
+use crate::error::Result;
+use crate::node::{Node, Stamp, is_directory};
+use crate::path::{HostPath, from_bytes, take_subtree};
+use crate::planted;
+
+pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> Result<()> {
+    let Inputs { files, setup, set, .. } = draft.inputs;
+    let (sibling_parts, sibling_branches) = repositories.siblings(&files.trees, setup);
+    for part in sibling_parts {
+        // Git in the guest cannot see the other work trees, and so prunes them.
+        take_subtree(&mut draft.changes, &part);
+    }
+    for branch in sibling_branches {
+        if draft.changes.get(&branch).is_some_and(|change| change.after.is_some()) {
+            draft.withhold(&branch, "this branch is checked out in another work tree");
+        }
+    }
+    let survives = |directory: &Path| {
+        let replaced = directory
+            .ancestors()
+            .any(|path| set.entries.get(path).is_some_and(|entry| entry.clears));
+        !replaced && draft.inputs.base.git_directories.contains(directory)
+    };
+    let surviving: Vec<_> = repositories
+        .all()
+        .filter(|&(path, on_host)| on_host && survives(path))
+        .map(|(path, _)| path)
+        .collect();
+    let inside = draft.changes.keys().filter(|path| repositories.above(path).next().is_some());
+    for path in inside.cloned().collect::<Vec<_>>() {
+        if let Some((directory, file)) = repositories.above(&path).next() {
+            let survives = surviving.binary_search(&directory).is_ok();
+            Reconciler { draft, repositories, directory, path: &path }.file(file, survives)?;
+        }
+    }
+    surviving.into_iter().try_for_each(|directory| refs::reconcile(draft, directory))?;
+    note_exposed_secrets(draft, repositories);
+    Ok(())
+}
+
+/// Whether two versions of a file are indexes that differ only in stat data.
+pub(crate) fn same_index(files: &Files, path: &Path, one: &Node, other: &Node) -> Result<bool> {
+    if !path.ends_with("index") {
+        return Ok(false);
+    }
+    let both =
+        files.bytes(path, one, MAX_FILE_BYTES)?.zip(files.bytes(path, other, MAX_FILE_BYTES)?);
+    Ok(both.is_some_and(|(one, other)| {
+        let mut parsed = [20, 32]
+            .into_iter()
+            .filter_map(|length| Index::parse(&one, length).zip(Index::parse(&other, length)));
+        parsed.any(|(one, other)| one.same_value(&other))
+    }))
+}
+
+/// The quick search at launch may miss a deeply nested repository. The walk does not.
+fn note_exposed_secrets(draft: &mut Draft<'_>, repositories: &Repositories) {
+    let Inputs { files, base, setup, .. } = draft.inputs;
+    for path in repositories.all().map(|(directory, _)| directory.join("config")) {
+        if setup.override_of(&path).is_none() && base.copy(&path).is_some_and(has_secrets) {
+            let path = files.trees.relative(&path);
+            let note = format!(
+                "The command could read credentials in {}; keep it out with --hide.",
+                path.display()
+            );
+            draft.plan.notes.insert(note);
+        }
+    }
+}
+
+struct Reconciler<'a, 'b> {
+    draft: &'a mut Draft<'b>,
+    repositories: &'a Repositories,
+    directory: &'a Path,
+    path: &'a HostPath,
+}
+
+/// A file as the guest left it, as the guest first saw it, and as the host has it now.
+struct Versions {
+    guest: Vec<u8>,
+    /// `None` if unknown. A file that did not exist is empty.
+    base: Option<Vec<u8>>,
+    host: Vec<u8>,
+    stamp: Option<Stamp>,
+}
+
+impl Reconciler<'_, '_> {
+    fn file(&mut self, file: File, survives: bool) -> Result<()> {
+        let trees = &self.draft.inputs.files.trees;
+        let Some(change) = self.draft.changes.get_mut(self.path) else { return Ok(()) };
+        let (is_directory, is_file) =
+            (is_directory(change.after.as_ref()), matches!(change.after, Some(Node::File { .. })));
+        change.role = match file {
+            File::Object if survives => Role::Object,
+            _ if is_directory => Role::Plain,
+            File::PackedRefs => Role::PackedRefs,
+            File::Config | File::Index | File::Head | File::Ref => Role::Locked,
+            File::Log | File::Bookkeeping => Role::Bookkeeping,
+            _ => Role::Plain,
+        };
+        match file {
+            File::Lock if is_file => self.drop_change(),
+            // Objects only add: the host's refs may need any that it has.
+            File::Object if survives => {
+                let current = trees.stamp(self.path)?;
+                if change.after.is_none()
+                    || current.is_some_and(|stamp| !(is_directory && stamp.is_directory()))
+                {
+                    take_subtree(&mut self.draft.changes, self.path);
+                } else if !is_directory {
+                    change.standing = Standing::Reconciled(None);
+                }
+            }
+            _ if !is_file => {}
+            File::Index if change.standing == Standing::Retouch => self.drop_change(),
+            _ if change.standing == Standing::Retouch => {}
+            File::Config => self.config()?,
+            File::Index => self.index()?,
+            File::Log => self.log()?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn versions(&self, limit: u64) -> Result<Option<Versions>> {
+        let Inputs { files, base, setup, .. } = self.draft.inputs;
+        let stamp = files.trees.stamp(self.path)?;
+        let after = self.draft.changes.get(self.path).and_then(|change| change.after.as_ref());
+        let guest = after.map_or(Ok(None), |node| files.bytes(self.path, node, limit))?;
+        let host =
+            if stamp.is_some() { files.trees.read(self.path, limit) } else { Some(Vec::new()) };
+        let seen = setup.override_of(self.path).or(base.copy(self.path)).map(<[u8]>::to_vec);
+        let base = seen.or_else(|| (!base.entries.contains_key(self.path)).then(Vec::new));
+        Ok(guest.zip(host).map(|(guest, host)| Versions { guest, base, host, stamp }))
+    }
+
+    fn drop_change(&mut self) {
+        self.draft.changes.remove(self.path);
+    }
+
+    /// Replaces the guest's version by one that takes in the host's.
+    fn rewrite(&mut self, bytes: Vec<u8>, stamp: Option<Stamp>, conflict: bool) {
+        if let Some(change) = self.draft.changes.get_mut(self.path)
+            && let Some(guest) = &change.after
+        {
+            let mut attributes = guest.attributes();
+            attributes.mode = stamp.map_or(attributes.mode, |stamp| stamp.attributes.mode);
+            change.after = Some(Node::inline(attributes, bytes));
+            change.standing = if conflict {
+                Standing::Conflict(BOTH_CHANGED)
+            } else {
+                Standing::Reconciled(stamp)
+            };
+        }
+    }
+
+    /// Carries the guest's changes over setting by setting, so that the host's credentials stay.
+    fn config(&mut self) -> Result<()> {
+        let parsed = self.versions(MAX_CONFIG_BYTES)?.and_then(|versions| {
+            Some((config::parse(&versions.guest)?, config::parse(&versions.host)?, versions))
+        });
+        let Some((guest, host, versions)) = parsed else {
+            self.draft.withhold(self.path, "git settings that cannot be checked");
+            return Ok(());
+        };
+        let is_shielded = self.draft.inputs.setup.override_of(self.path).is_some();
+        let public = if is_shielded { without_secrets(&host) } else { host.clone() };
+        let base = versions.base.as_deref().and_then(config::parse);
+        let [guest_values, host_values, base_values] =
+            [&guest, &public, base.as_ref().unwrap_or(&public)].map(|settings| by_key(settings));
+
+        // A header that is not tied to one address would follow a remote to any other.
+        let sends_header = host.iter().any(|setting| {
+            setting.key.is("http", "extraheader") && setting.key.subsection.is_none()
+        });
+        let (mut taken, mut refused, mut conflict) = (Vec::new(), Vec::new(), base.is_none());
+        for &key in guest_values
+            .keys()
+            .chain(base_values.keys().filter(|key| !guest_values.contains_key(*key)))
+        {
+            let [guest, host, base] = [&guest_values, &host_values, &base_values]
+                .map(|all| all.get(key).map_or(&[][..], Vec::as_slice));
+            if same_values(guest, base) || same_values(guest, host) {
+                continue;
+            }
+            let judged = if guest.is_empty() { base } else { guest };
+            let allowed = judged.iter().all(|setting| self.allows(setting))
+                && !(sends_header && is_address(key))
+                && !(key.is("extensions", "objectformat") && versions.stamp.is_some());
+            if allowed || self.draft.is_named(self.path) {
+                conflict |= !same_values(host, base);
+                taken.push(key);
+            } else {
+                refused.push(key);
+            }
+        }
+        if !refused.is_empty() {
+            let named: Vec<_> = refused.iter().take(8).map(ToString::to_string).collect();
+            let reason =
+                format!("git settings that are not on the allowlist: {}", named.join(", "));
+            let after = self.draft.changes.get(self.path).and_then(|change| change.after.clone());
+            self.draft.plan.withheld.insert(self.path.clone(), (after, reason));
+        } else if versions.base.as_ref() == Some(&versions.host) {
+            return Ok(());
+        }
+        if taken.is_empty() {
+            self.drop_change();
+            return Ok(());
+        }
+        taken.sort();
+        let is_taken = |setting: &&Setting| taken.binary_search(&&setting.key).is_ok();
+        let mut text = versions.host;
+        for setting in host.iter().filter(is_taken).rev() {
+            text.drain(setting.span.clone());
+        }
+        config::render(guest.iter().filter(is_taken), &mut text);
+        self.rewrite(text, versions.stamp, conflict);
+        Ok(())
+    }
+
+    fn allows(&self, setting: &Setting) -> bool {
+        if setting.key.is("core", "worktree") && setting.key.subsection.is_none() {
+            return planted::is_work_tree(
+                self.draft,
+                self.repositories,
+                self.directory,
+                from_bytes(setting.text()),
+            );
+        }
+        is_allowed(setting)
+    }
+
+    fn index(&mut self) -> Result<()> {
+        let Inputs { files, setup, .. } = self.draft.inputs;
+        let Some(versions) = self.versions(MAX_FILE_BYTES)? else { return Ok(()) };
+        let hash_bytes = self.repositories.hash_bytes(self.draft, self.directory);
+        let parse = |bytes: &[u8]| Index::parse(bytes, hash_bytes);
+        let Some(mut guest) = parse(&versions.guest) else { return Ok(()) };
+        let (mut base, host) = (versions.base.as_deref().and_then(parse), parse(&versions.host));
+        let mut rewritten = guest.has_offset_table();
+        if let (Some(_), Some((_, work_tree)), Some(host)) =
+            (setup.override_of(self.path), &setup.repository, &host)
+        {
+            let was_skipped = |file: &Path| {
+                is_out_of_sight(&work_tree.join(file), files.trees.workspace(), setup)
+            };
+            base.iter_mut()
+                .chain([&mut guest])
+                .for_each(|index| index.unskip_where(host, was_skipped));
+            rewritten = true;
+        }
+        let is_old =
+            |index: &Option<Index>| index.as_ref().is_some_and(|index| index.same_value(&guest));
+        if is_old(&base) || is_old(&host) {
+            self.drop_change();
+            return Ok(());
+        }
+        let untouched = self.draft.inputs.base.is_untouched(self.path, versions.stamp.as_ref());
+        let (bytes, conflict) = match (&base, &host) {
+            (Some(base), Some(host))
+                if !base.same_value(host)
+                    && ![base, host, &guest].iter().any(|index| index.is_split()) =>
+            {
+                let (merged, conflict) = Index::merge(base, host, &guest);
+                (merged.to_bytes(), conflict)
+            }
+            _ => {
+                let agrees =
+                    untouched || base.zip(host).is_some_and(|(base, host)| base.same_value(&host));
+                (if rewritten { guest.to_bytes() } else { versions.guest }, !agrees)
+            }
+        };
+        self.rewrite(bytes, versions.stamp, conflict);
+        Ok(())
+    }
+
+    /// Puts the lines that the guest added to a reflog after those that the host added.
+    fn log(&mut self) -> Result<()> {
+        let base = self.draft.inputs.base;
+        let Some(Versions { guest, mut host, stamp, .. }) = self.versions(MAX_FILE_BYTES)? else {
+            return Ok(());
+        };
+        let old_size = base.entries.get(self.path).map_or(0, |seen| seen.stamp.size);
+        let shared = usize::try_from(old_size).ok().and_then(|size| guest.split_at_checked(size));
+        if let Some((old, added)) = shared
+            && !base.is_untouched(self.path, stamp.as_ref())
+            && host.starts_with(old)
+            && !host.ends_with(added)
+        {
+            host.extend(added);
+            self.rewrite(host, stamp, false);
+        }
+        Ok(())
+    }
+}
+
+fn by_key(settings: &[Setting]) -> BTreeMap<&Key, Vec<&Setting>> {
+    let mut keys = BTreeMap::<_, Vec<_>>::new();
+    for setting in settings {
+        keys.entry(&setting.key).or_default().push(setting);
+    }
+    keys
+}
+
+fn same_values(one: &[&Setting], other: &[&Setting]) -> bool {
+    one.iter().map(|setting| &setting.value).eq(other.iter().map(|setting| &setting.value))
+}

@@ -1,0 +1,137 @@
+//! Which directories are git's, before or after a change set.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::index::hash_bytes;
+use super::settings::MAX_CONFIG_BYTES;
+use super::{File, is_git_directory, pointer};
+use crate::apply::plan::Draft;
+use crate::error::Result;
+use crate::path::{HostPath, PathMap, normalize};
+use crate::record::Setup;
+use crate::trees::Trees;
+
+/// The names by which git knows one of its directories.
+const SIGNS: [&str; 4] = ["HEAD", "commondir", "objects", "refs"];
+
+pub(crate) fn is_sign(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| SIGNS.iter().any(|sign| name.eq_ignore_ascii_case(sign)))
+}
+
+pub(crate) struct Repositories {
+    /// Each git directory, and whether the host has it as one already.
+    directories: PathMap<bool>,
+}
+
+impl Repositories {
+    /// Goes by what is in a directory, as git does, and counts what either side has there: a bare
+    /// repository can have any name, and can be put together over several runs.
+    pub fn find(draft: &Draft<'_>) -> Result<Self> {
+        let trees = &draft.inputs.files.trees;
+        let mut candidates = BTreeMap::<&Path, Vec<&str>>::new();
+        candidates.extend(trees.roots().map(|root| (root, Vec::new())));
+        candidates
+            .extend(draft.inputs.base.git_directories.iter().map(|path| (&**path, Vec::new())));
+        for (path, change) in &draft.changes {
+            let Some((parent, name)) = path.parent().zip(path.file_name()) else { continue };
+            let sign = SIGNS.into_iter().find(|sign| name.eq_ignore_ascii_case(sign));
+            candidates.entry(parent).or_default().extend(sign.filter(|_| change.after.is_some()));
+        }
+        let mut directories = PathMap::new();
+        for (directory, added) in candidates {
+            let on_host = |name: &str| !matches!(trees.stamp(&directory.join(name)), Ok(None));
+            let named = directory.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
+            if named || is_git_directory(|name| added.contains(&name) || on_host(name)) {
+                directories.insert(directory.into(), is_git_directory(on_host));
+            }
+        }
+        Ok(Self { directories })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&Path, bool)> {
+        self.directories.iter().map(|(path, on_host)| (&**path, *on_host))
+    }
+
+    pub fn contains(&self, directory: &Path) -> bool {
+        self.directories.contains_key(directory)
+    }
+
+    /// Each git directory above `path`, nearest first, with what `path` is to it.
+    pub fn above<'a>(&self, path: &'a Path) -> impl Iterator<Item = (&'a Path, File)> {
+        let directories = path.ancestors().skip(1).filter(|directory| self.contains(directory));
+        directories
+            .filter_map(|directory| Some((directory, File::at(path.strip_prefix(directory).ok()?))))
+    }
+
+    /// The length of object ids in a repository. Only a new one gets it from the guest.
+    pub fn hash_bytes(&self, draft: &Draft<'_>, directory: &Path) -> usize {
+        let files = draft.inputs.files;
+        let common = directory.ancestors().nth(2).filter(|common| {
+            self.contains(common) && directory.parent() == Some(&common.join("worktrees"))
+        });
+        let path = common.unwrap_or(directory).join("config");
+        let from_guest = || {
+            files.bytes(&path, draft.changes.get(&*path)?.after.as_ref()?, MAX_CONFIG_BYTES).ok()?
+        };
+        hash_bytes(
+            &files.trees.read(&path, MAX_CONFIG_BYTES).or_else(from_guest).unwrap_or_default(),
+        )
+    }
+
+    /// The parts of git directories that belong to work trees outside the workspace, and the
+    /// branches that those have checked out.
+    pub fn siblings(&self, trees: &Trees, setup: &Setup) -> (Vec<PathBuf>, BTreeSet<HostPath>) {
+        let own = setup.repository.as_ref().map(|(directory, _)| &**directory);
+        let (mut parts, mut branches) = (Vec::new(), BTreeSet::new());
+        for (directory, _) in
+            self.all().filter(|&(directory, on_host)| on_host && Some(directory) != own)
+        {
+            let common = common_directory(trees, directory);
+            if common != directory {
+                let work_tree = follow(trees, &directory.join("gitdir"), "");
+                if work_tree.is_some_and(|path| path.starts_with(trees.workspace())) {
+                    continue;
+                }
+                parts.push(directory.to_owned());
+            } else if own.is_some_and(|own| common_directory(trees, own) == directory) {
+                let names = ["HEAD", "index", "config.worktree", "logs/HEAD", "modules"];
+                parts.extend(names.map(|name| directory.join(name)));
+                if !directory.ends_with(".git") {
+                    continue;
+                }
+            } else {
+                continue;
+            }
+            let head = trees.read(&directory.join("HEAD"), 8192).unwrap_or_default();
+            branches.extend(pointer(&head, "ref: ").map(|branch| HostPath(common.join(branch))));
+        }
+        (parts, branches)
+    }
+}
+
+fn follow(trees: &Trees, file: &Path, prefix: &str) -> Option<PathBuf> {
+    Some(normalize(&file.parent()?.join(pointer(&trees.read(file, 8192)?, prefix)?)))
+}
+
+pub(super) fn common_directory(trees: &Trees, directory: &Path) -> PathBuf {
+    follow(trees, &directory.join("commondir"), "").unwrap_or_else(|| directory.to_owned())
+}
+
+/// The git directory and the root of the work tree that `path` is in.
+pub(super) fn work_tree_of(
+    trees: &Trees,
+    setup: &Setup,
+    path: &Path,
+) -> Option<(PathBuf, PathBuf)> {
+    let nested =
+        path.ancestors().skip(1).take_while(|root| trees.contains(root)).find_map(|root| {
+            let dot_git = root.join(".git");
+            let directory = match trees.stamp(&dot_git).ok()??.is_directory() {
+                true => dot_git,
+                false => follow(trees, &dot_git, "gitdir: ")?,
+            };
+            Some((directory, root.to_owned()))
+        });
+    nested.or_else(|| setup.repository.clone().map(|(directory, root)| (directory.0, root.0)))
+}

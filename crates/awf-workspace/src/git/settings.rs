@@ -1,0 +1,237 @@
+//! What git's settings mean for us: which are harmless, which are secret, and which run files.
+
+use std::path::{Path, PathBuf};
+
+use super::config::{self, Key, Setting};
+use crate::path::{bytes, from_bytes, normalize};
+use crate::trees::read_anywhere;
+
+pub(super) const MAX_CONFIG_BYTES: u64 = 4 << 20;
+/// Git's own limit.
+const MAX_INCLUDE_DEPTH: usize = 10;
+
+/// Settings about the person and their habits, which the guest inherits from the global file.
+/// Each row is a section, with `.*` if it has subsections, and its names.
+const PREFERENCES: &[(&str, &str)] = &[
+    ("user", "name email useconfigonly"),
+    ("author", "name email"),
+    ("committer", "name email"),
+    ("init", "defaultbranch"),
+    ("core", "autocrlf eol safecrlf quotepath abbrev commentchar whitespace"),
+    ("branch", "autosetupmerge autosetuprebase sort"),
+    ("pull", "rebase ff"),
+    ("push", "default autosetupremote followtags"),
+    ("fetch", "prune prunetags"),
+    ("merge", "ff conflictstyle"),
+    ("rebase", "autosquash autostash updaterefs"),
+    ("diff", "algorithm renames"),
+    ("rerere", "enabled autoupdate"),
+    ("color", "ui"),
+    ("advice", "detachedhead defaultbranchname"),
+];
+
+/// Settings that describe a repository and can neither run nor read anything.
+const DESCRIPTIONS: &[(&str, &str)] = &[
+    ("core", "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode"),
+    ("core", "symlinks sparsecheckout sparsecheckoutcone untrackedcache compression longpaths"),
+    ("extensions", "objectformat refstorage worktreeconfig relativeworktrees"),
+    ("index", "sparse version"),
+    (
+        "remote.*",
+        "fetch push tagopt prune prunetags mirror promisor partialclonefilter gh-resolved",
+    ),
+    ("branch.*", "merge rebase description vscode-merge-base gh-merge-base"),
+    ("submodule", "active"),
+    ("submodule.*", "active branch"),
+    ("commit", "gpgsign"),
+    ("tag", "gpgsign"),
+    ("gc", "auto"),
+    ("maintenance", "auto"),
+    ("lfs", "repositoryformatversion"),
+];
+
+/// Settings that hold the name or address of a remote.
+const ADDRESSES: &[(&str, &str)] = &[
+    ("remote.*", "url pushurl"),
+    ("remote", "pushdefault"),
+    ("branch.*", "remote pushremote"),
+    ("submodule.*", "url"),
+];
+
+fn is_listed(table: &[(&str, &str)], key: &Key) -> bool {
+    table.iter().any(|(section, names)| {
+        let section = match key.subsection {
+            Some(_) => section.strip_suffix(".*"),
+            None => Some(*section),
+        };
+        section == Some(&key.section) && names.split(' ').any(|name| name == key.name)
+    })
+}
+
+/// Whether a guest may give a repository this setting. `core.worktree` is not decided here.
+pub(super) fn is_allowed(setting: &Setting) -> bool {
+    let (key, value) = (&setting.key, setting.text());
+    let like_an_option = |text: &[u8]| text.starts_with(b"-");
+    if key.subsection.as_deref().is_some_and(like_an_option) {
+        return false;
+    }
+    if is_address(key) {
+        return is_plain_address(value);
+    }
+    if key.is("submodule", "update") {
+        return matches!(value, b"checkout" | b"rebase" | b"merge" | b"none");
+    }
+    let takes_dashes = matches!(key.name.as_str(), "tagopt" | "description" | "whitespace");
+    (is_listed(PREFERENCES, key) || is_listed(DESCRIPTIONS, key))
+        && (takes_dashes || !like_an_option(value))
+}
+
+pub(super) fn is_address(key: &Key) -> bool {
+    is_listed(ADDRESSES, key)
+}
+
+/// An address that git reaches by itself. Any other scheme names a helper program.
+fn is_plain_address(address: &[u8]) -> bool {
+    let Ok(address) = str::from_utf8(address) else { return false };
+    let (scheme, rest) = address.split_once("://").unwrap_or(("file", address));
+    let host = rest.split('/').next().unwrap_or_default();
+    let is_host_character = |c: char| c.is_alphanumeric() || " .-_~@:[]%+=".contains(c);
+    matches!(scheme, "https" | "http" | "ssh" | "git" | "file")
+        && !address.contains(char::is_control)
+        && (scheme != "file" || !host.contains("::"))
+        && host.chars().all(is_host_character)
+        && !host.split(['@', '[']).any(|part| part.starts_with('-'))
+}
+
+/// Whether every setting in the file is on the allowlist.
+pub(crate) fn is_plain_config(text: &[u8]) -> bool {
+    config::parse(text).is_some_and(|settings| settings.iter().all(is_allowed))
+}
+
+/// The settings as a guest may see them.
+pub(super) fn without_secrets(settings: &[Setting]) -> Vec<Setting> {
+    let public = settings.iter().filter(|setting| !is_secret(&setting.key));
+    let cleaned = |setting: &Setting| Setting {
+        value: setting.value.as_deref().map(without_logins),
+        ..setting.clone()
+    };
+    public.map(cleaned).collect()
+}
+
+fn is_secret(key: &Key) -> bool {
+    const WORDS: [&str; 7] =
+        ["extraheader", "token", "password", "secret", "apikey", "api-key", "oauth"];
+    key.section == "credential"
+        || key.name.ends_with("pass")
+        || WORDS.iter().any(|word| key.name.contains(word))
+        || key.subsection.as_ref().is_some_and(|name| without_logins(name) != *name)
+        || (key.name == "proxy" && matches!(key.section.as_str(), "http" | "https" | "remote"))
+}
+
+/// `text` without the user and password of any URL in it. A bare SSH user name is no secret.
+pub(super) fn without_logins(mut text: &[u8]) -> Vec<u8> {
+    let mut cleaned = Vec::new();
+    while let Some(mark) = text.windows(3).position(|window| window == b"://") {
+        let (head, rest) = text.split_at(mark + 3);
+        let authority = rest.split(|byte| *byte == b'/' || byte.is_ascii_whitespace()).next();
+        let login =
+            authority.and_then(|authority| authority.iter().rposition(|&byte| byte == b'@'));
+        let secret = login.filter(|&end| !head.ends_with(b"ssh://") || rest[..end].contains(&b':'));
+        cleaned.extend(head);
+        text = &rest[secret.map_or(0, |end| end + 1)..];
+    }
+    [&cleaned, text].concat()
+}
+
+/// The file that a setting in `file` includes, whatever its condition.
+pub(super) fn included(file: &Path, setting: &Setting, home: Option<&Path>) -> Option<PathBuf> {
+    let key = &setting.key;
+    (key.is("include", "path") || key.is("includeif", "path")).then_some(())?;
+    let path = from_bytes(setting.text());
+    match path.strip_prefix("~") {
+        Ok(inner) => Some(home?.join(inner)),
+        Err(_) => Some(normalize(&file.parent()?.join(path))),
+    }
+}
+
+/// The files and directories that a repository's settings make git run or read as settings.
+/// A relative one counts from the root of whichever work tree git runs in.
+pub(crate) fn files_run_by(
+    git_directory: &Path,
+    read: impl Fn(&Path) -> Option<Vec<u8>>,
+) -> Vec<PathBuf> {
+    const COMMANDS: &str = "fsmonitor sshcommand editor pager askpass gitproxy external command textconv \
+        clean smudge process driver cmd program helper uploadpack receivepack";
+    let mut queue = ["config", "config.worktree"].map(|name| git_directory.join(name)).to_vec();
+    let (mut found, mut seen) = (Vec::new(), Vec::new());
+    while let Some(file) = queue.pop() {
+        for setting in read(&file).and_then(|text| config::parse(&text)).unwrap_or_default() {
+            let (key, value) = (&setting.key, setting.text());
+            if let Some(path) = included(&file, &setting, None).filter(|path| !seen.contains(path))
+            {
+                seen.push(path.clone());
+                queue.push(path);
+            } else if key.is("core", "hookspath") {
+                found.push(from_bytes(value).to_owned());
+            } else if (key.section == "alias" && value.starts_with(b"!"))
+                || COMMANDS.split(' ').any(|name| name == key.name)
+            {
+                let words = value.split(|byte| b" \t\"'!;&|()=".contains(byte));
+                let is_script = |word: &&[u8]| {
+                    let is_name = word.last().is_some_and(u8::is_ascii_alphanumeric);
+                    is_name && word.iter().any(|byte| matches!(byte, b'/' | b'.'))
+                };
+                found.extend(words.filter(is_script).map(|word| from_bytes(word).to_owned()));
+            }
+        }
+    }
+    found.extend(seen);
+    found
+}
+
+/// The caller's global settings, with unconditional includes in their places.
+fn global(home: &Path, xdg_config_home: Option<&Path>) -> Vec<Setting> {
+    fn load(file: &Path, home: &Path, depth: usize, all: &mut Vec<Setting>) {
+        let text = read_anywhere(file, MAX_CONFIG_BYTES).filter(|_| depth <= MAX_INCLUDE_DEPTH);
+        for setting in text.and_then(|text| config::parse(&text)).unwrap_or_default() {
+            match included(file, &setting, Some(home)) {
+                Some(inner) if setting.key.section == "include" => {
+                    load(&inner, home, depth + 1, all)
+                }
+                _ => all.push(setting),
+            }
+        }
+    }
+    let config_home = xdg_config_home.map_or_else(|| home.join(".config"), Path::to_owned);
+    let mut all = Vec::new();
+    for file in [config_home.join("git/config"), home.join(".gitconfig")] {
+        load(&file, home, 0, &mut all);
+    }
+    all
+}
+
+/// Where the caller's global settings send git for the hooks of every repository.
+pub(crate) fn global_hooks_path(home: &Path) -> Option<PathBuf> {
+    let setting =
+        global(home, None).into_iter().rfind(|setting| setting.key.is("core", "hookspath"))?;
+    let path = from_bytes(setting.text());
+    let path = path.strip_prefix("~").map_or_else(|_| path.to_owned(), |inner| home.join(inner));
+    (!bytes(&path).is_empty()).then_some(path)
+}
+
+/// The guest's `~/.gitconfig`: the harmless part of the caller's global settings.
+///
+/// In a `vm` inode numbers and ctimes differ from those in the index, so git is told not to look
+/// at them; it would otherwise hash every file again.
+pub fn guest_git_config(home: &Path, xdg_config_home: Option<&Path>, vm: bool) -> Vec<u8> {
+    let settings = global(home, xdg_config_home);
+    let mut text = Vec::new();
+    config::render(
+        settings.iter().filter(|setting| is_listed(PREFERENCES, &setting.key)),
+        &mut text,
+    );
+    if vm {
+        text.extend(b"[core]\n\tcheckStat = minimal\n\ttrustctime = false\n");
+    }
+    text
+}

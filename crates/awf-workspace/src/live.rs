@@ -1,0 +1,55 @@
+//! Live mode, where there is no change set to check: what git would run is made read-only instead.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::error::{During, Result};
+use crate::git::{self, Layout};
+use crate::record::Setup;
+use crate::trees::read_anywhere;
+use crate::view;
+
+/// The absolute paths that live mode must mount read-only, in the workspace and in its git
+/// directory: hooks, settings, and the files that lead git to them. All of them exist.
+///
+/// A missing hooks directory is made, so that the guest cannot make its own.
+pub fn protected_paths(workspace: &Path) -> Result<Vec<PathBuf>> {
+    let layout = Layout::discover(workspace, None, &mut Vec::new());
+    let mut directories = view::search(workspace, true, None, &mut Setup::default())?;
+    directories.extend(layout.iter().map(|layout| layout.common.clone()));
+    let mut paths = Vec::new();
+    if workspace.join(".git").is_file() {
+        paths.push(workspace.join(".git"));
+    }
+    for directory in git::with_inner_directories(directories) {
+        let hooks = directory.join("hooks");
+        if directory.join("objects").is_dir() && hooks.symlink_metadata().is_err() {
+            fs::create_dir(&hooks).during("create", &hooks)?;
+        }
+        paths.extend(
+            fs::read_dir(&hooks)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter(|hook| hook.path().is_symlink())
+                .map(|hook| hook.path()),
+        );
+        paths.extend(
+            ["hooks", "config", "config.worktree", "commondir", "gitdir"]
+                .map(|name| directory.join(name)),
+        );
+        let work_tree =
+            directory.parent().filter(|_| directory.ends_with(".git")).unwrap_or(workspace);
+        let run = git::files_run_by(&directory, |path| read_anywhere(path, git::MAX_FILE_BYTES));
+        paths.extend(run.iter().map(|path| work_tree.join(path)));
+    }
+    let is_shared = |path: &PathBuf| {
+        path != workspace
+            && (path.starts_with(workspace)
+                || layout.as_ref().is_some_and(|layout| path.starts_with(&layout.common)))
+    };
+    let mut paths: Vec<_> = paths.iter().flat_map(fs::canonicalize).filter(is_shared).collect();
+    paths.sort();
+    paths.dedup_by(|inner, outer| inner.starts_with(outer));
+    Ok(paths)
+}

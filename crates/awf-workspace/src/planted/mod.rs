@@ -1,0 +1,302 @@
+//! Planted code: changes that the host would run, or be misled by, without anyone asking it to.
+
+mod links;
+mod table;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use table::is_ci_file;
+
+use crate::apply::plan::{Draft, Inputs};
+use crate::error::Result;
+use crate::git::{self, File, Index, Repositories};
+use crate::node::{Node, is_directory};
+use crate::path::{HostPath, from_bytes, normalize};
+use crate::text::Shown;
+
+const MAX_POINTER_BYTES: u64 = 8192;
+
+/// Whether a symlink at `path` makes a tool run what it points to.
+pub(crate) fn is_run_through(path: &Path, git_file: Option<File>) -> bool {
+    matches!(git_file, Some(File::Hook | File::Config))
+        || path.ends_with(".git")
+        || table::auto_run_reason(path, true).is_some()
+}
+
+/// Whether git may be told that a repository's work tree is at `target`.
+pub(crate) fn is_work_tree(
+    draft: &Draft<'_>,
+    repositories: &Repositories,
+    directory: &Path,
+    target: &Path,
+) -> bool {
+    links::resolve_untrusted(draft, directory, target).is_some_and(|place| {
+        place.starts_with(draft.inputs.files.trees.workspace())
+            && !place.ancestors().any(|path| repositories.contains(path))
+    })
+}
+
+/// Moves planted code from the draft's changes to its withheld ones. Git's settings are left to
+/// [`git::reconcile`], which lets them through one by one.
+pub(crate) fn withhold(draft: &mut Draft<'_>, repositories: &Repositories) -> Result<()> {
+    let judge = Judge::new(draft, repositories);
+    let mut found = Vec::new();
+    for (path, change) in &draft.changes {
+        if draft.inputs.setup.hidden.contains(path) {
+            if change.after.is_some() {
+                found
+                    .push((path.clone(), "the host has this path, hidden from the command".into()));
+            }
+        } else if let Some(node) = change.after.as_ref().filter(|node| !is_directory(Some(node))) {
+            found.extend(judge.reason(path, node)?.map(|reason| (path.clone(), reason)));
+        }
+    }
+    for (directory, _) in repositories.all().filter(|(_, on_host)| !on_host) {
+        if judge.has_dormant_code(directory) {
+            let reason = "this would make a repository of a directory that holds hooks or settings";
+            let signs = crate::path::below(&draft.changes, directory).map(|(path, _)| path);
+            let signs = signs.filter(|path| path.parent() == Some(directory) && git::is_sign(path));
+            found.extend(signs.map(|path| (path.clone(), reason.to_owned())));
+        }
+    }
+    for (path, reason) in found {
+        draft.withhold(&path, reason);
+    }
+    Ok(())
+}
+
+struct Judge<'a> {
+    draft: &'a Draft<'a>,
+    repositories: &'a Repositories,
+    /// Absolute paths that the host's own settings or symlinks make a tool run.
+    run_at: Vec<PathBuf>,
+    /// The same, counted from the root of any work tree.
+    run_in_work_trees: Vec<PathBuf>,
+}
+
+impl<'a> Judge<'a> {
+    fn new(draft: &'a Draft<'a>, repositories: &'a Repositories) -> Self {
+        let Inputs { files, base, setup, .. } = draft.inputs;
+        let mut run: Vec<_> = setup.global_hooks.iter().map(|path| path.to_path_buf()).collect();
+        for (directory, _) in repositories.all().filter(|(_, on_host)| *on_host) {
+            run.extend(git::files_run_by(directory, |path| {
+                files.trees.read(path, git::MAX_FILE_BYTES)
+            }));
+        }
+        let (mut run_at, relative): (Vec<_>, Vec<_>) =
+            run.into_iter().partition(|path| path.is_absolute());
+        let own_root = setup.repository.as_ref().map_or(files.trees.workspace(), |(_, root)| root);
+        run_at.extend(relative.iter().map(|path| normalize(&own_root.join(path))));
+        // A hook in a configured directory may itself be a symlink.
+        let inner = run_at.iter().flat_map(|path| {
+            files.trees.names(path).into_iter().flatten().map(|name| path.join(name))
+        });
+        let links = base
+            .running_links
+            .iter()
+            .map(|path| path.to_path_buf())
+            .chain(inner)
+            .chain(run_at.iter().cloned());
+        let targets: Vec<_> =
+            links.filter_map(|link| links::resolve(draft, Path::new("/"), &link)).collect();
+        run_at.extend(targets);
+        run_at.retain(|path| {
+            !files.trees.workspace().starts_with(path) && !repositories.contains(path)
+        });
+        run_at.sort();
+        run_at.dedup();
+        let relative =
+            relative.iter().filter(|path| !path.starts_with("..")).map(|path| normalize(path));
+        let run_in_work_trees = relative.filter(|path| path.file_name().is_some()).collect();
+        Self { draft, repositories, run_at, run_in_work_trees }
+    }
+
+    fn reason(&self, path: &HostPath, node: &Node) -> Result<Option<String>> {
+        let trees = &self.draft.inputs.files.trees;
+        let link = match node {
+            Node::Symlink { target, .. } => Some(Path::new(target)),
+            _ => None,
+        };
+        let inner = trees.roots().find_map(|root| path.strip_prefix(root).ok()).unwrap_or(path);
+        // A branch may have any name.
+        let is_ref = |(directory, file): (&Path, File)| {
+            directory.ends_with(".git") && matches!(file, File::Ref | File::Log)
+        };
+        if !self.repositories.above(path).any(is_ref)
+            && let Some(reason) = table::auto_run_reason(inner, link.is_some())
+        {
+            return Ok(Some(reason.into()));
+        }
+        if self.is_run(path, link.is_some()) {
+            return Ok(Some("the host's git settings or symlinks make a tool run this".into()));
+        }
+        if let Some(target) = link {
+            return Ok(self.link_reason(path, target));
+        }
+        if path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git")) {
+            let text = self.draft.inputs.files.bytes(path, node, MAX_POINTER_BYTES)?;
+            if !text.is_some_and(|text| self.is_safe_git_file(path, &text)) {
+                return Ok(Some("this sends git to a repository that was not checked".into()));
+            }
+        }
+        for (directory, file) in self.repositories.above(path) {
+            if let Some(reason) = self.git_reason(path, node, directory, file)? {
+                return Ok(Some(reason.into()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_run(&self, path: &Path, link: bool) -> bool {
+        let covers = |run: &Path| path.starts_with(run) || (link && run.starts_with(path));
+        let is_work_tree = |root: &Path| {
+            let dot_git = root.join(".git");
+            self.draft.changes.contains_key(&*dot_git) || self.on_host(&dot_git)
+        };
+        self.run_at.iter().any(|run| covers(run))
+            || self.run_in_work_trees.iter().any(|run| {
+                path.ancestors().skip(1).any(|root| covers(&root.join(run)) && is_work_tree(root))
+            })
+    }
+
+    fn on_host(&self, path: &Path) -> bool {
+        matches!(self.draft.inputs.files.trees.stamp(path), Ok(Some(_)))
+    }
+
+    fn link_reason(&self, path: &Path, target: &Path) -> Option<String> {
+        let Inputs { files, setup, .. } = self.draft.inputs;
+        let in_git = |path: &Path| {
+            let named = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
+            named || path.ancestors().any(|path| self.repositories.contains(path))
+        };
+        if in_git(path) {
+            return Some("a symlink among git's own files".into());
+        }
+        let Some(place) = links::resolve_untrusted(self.draft, path.parent()?, target) else {
+            // A link that leads only to itself leads nowhere.
+            let is_loop = links::resolve(self.draft, path.parent()?, target).is_none();
+            return (!is_loop)
+                .then(|| format!("a symlink to {}, which may lead anywhere", Shown::path(target)));
+        };
+        let below = |roots: &[HostPath]| roots.iter().any(|root| place.starts_with(&**root));
+        let is_kernel = ["/proc", "/sys", "/dev"].iter().any(|root| place.starts_with(root));
+        let in_view = (below(&setup.visible) && !below(&setup.masked) && !is_kernel)
+            || place == Path::new("/dev/null");
+        let whither = if in_git(&place) {
+            "among git's own files"
+        } else if setup.hides(&place) {
+            "which is hidden"
+        } else if place.starts_with(files.trees.workspace()) || in_view {
+            return None;
+        } else {
+            "outside the workspace"
+        };
+        Some(format!("a symlink to {}, {whither}", Shown::path(target)))
+    }
+
+    fn is_safe_git_file(&self, path: &Path, text: &[u8]) -> bool {
+        let Some((root, target)) = path.parent().zip(git::pointer(text, "gitdir: ")) else {
+            return false;
+        };
+        let wakes_hooks = !self.on_host(path)
+            && self.run_in_work_trees.iter().any(|run| self.on_host(&root.join(run)));
+        let place = links::resolve_untrusted(self.draft, root, target);
+        !wakes_hooks && place.is_some_and(|place| self.repositories.contains(&place))
+    }
+
+    fn git_reason(
+        &self,
+        path: &Path,
+        node: &Node,
+        directory: &Path,
+        file: File,
+    ) -> Result<Option<&'static str>> {
+        let Inputs { files, .. } = self.draft.inputs;
+        let (limit, reason) = match file {
+            File::Hook => return Ok(Some("git runs this hook")),
+            File::OldRemote => return Ok(Some("git reads this as the address of a remote")),
+            File::CommonDir => {
+                (MAX_POINTER_BYTES, "this sends git to settings that were not checked")
+            }
+            File::WorkTreeLink => {
+                (MAX_POINTER_BYTES, "this names a work tree outside the workspace")
+            }
+            File::Alternates => {
+                (MAX_POINTER_BYTES, "this lets git read objects from outside the workspace")
+            }
+            File::Strategy => (MAX_POINTER_BYTES, "git runs the merge strategy that this names"),
+            File::Todo => {
+                (git::MAX_FILE_BYTES, "git runs the `exec` lines of this unfinished rebase")
+            }
+            File::Index | File::SharedIndex => (
+                git::MAX_FILE_BYTES,
+                "an index that is malformed, or names files outside its work tree",
+            ),
+            _ => return Ok(None),
+        };
+        let Some(text) = files.bytes(path, node, limit)? else { return Ok(Some(reason)) };
+        let leads_to =
+            |from: &Path, target: &Path| links::resolve_untrusted(self.draft, from, target);
+        let mut lines = text
+            .split(|&byte| byte == b'\n')
+            .map(<[u8]>::trim_ascii)
+            .filter(|line| !line.is_empty());
+        let is_safe = match file {
+            File::CommonDir => git::pointer(&text, "")
+                .and_then(|target| leads_to(directory, target))
+                .is_some_and(|common| {
+                    self.repositories.contains(&common)
+                        && directory.parent() == Some(&common.join("worktrees"))
+                }),
+            File::WorkTreeLink => git::pointer(&text, "")
+                .and_then(Path::parent)
+                .is_some_and(|root| is_work_tree(self.draft, self.repositories, directory, root)),
+            File::Alternates => lines.all(|line| {
+                let place = leads_to(&directory.join("objects"), from_bytes(line));
+                line[0] != b'"' && place.is_some_and(|place| files.trees.contains(&place))
+            }),
+            File::Strategy => match path.ends_with("opts") {
+                true => !text.to_ascii_lowercase().windows(8).any(|word| word == b"strategy"),
+                false => lines.all(|line| {
+                    matches!(line, b"ort" | b"recursive" | b"resolve" | b"ours" | b"subtree")
+                }),
+            },
+            File::Todo => lines.all(|line| !line.starts_with(b"x") && !line.starts_with(b"exec")),
+            _ => Index::parse(&text, self.repositories.hash_bytes(self.draft, directory))
+                .is_some_and(|index| {
+                    index.stays_in_work_tree() && (file == File::Index || !index.has_offset_table())
+                }),
+        };
+        Ok((!is_safe).then_some(reason))
+    }
+
+    /// Whether a directory that is about to become git's already holds what git would run. An
+    /// earlier run could have left it there as ordinary files.
+    fn has_dormant_code(&self, directory: &Path) -> bool {
+        let trees = &self.draft.inputs.files.trees;
+        let mut names = trees.names(directory).into_iter().flatten();
+        names.any(|name| {
+            let path = directory.join(&name);
+            let is_link = matches!(trees.current(&path), Ok(Some((_, Node::Symlink { .. }))));
+            match File::at(name.as_ref()) {
+                _ if is_link => true,
+                File::Config => !trees
+                    .read(&path, git::MAX_FILE_BYTES)
+                    .is_some_and(|text| git::is_plain_config(&text)),
+                File::Hook => trees
+                    .names(&path)
+                    .into_iter()
+                    .flatten()
+                    .any(|hook| File::at(&Path::new(&name).join(hook)) == File::Hook),
+                File::CommonDir
+                | File::Index
+                | File::SharedIndex
+                | File::OldRemote
+                | File::WorkTreeLink => true,
+                _ => ["rebase-merge", "sequencer"]
+                    .iter()
+                    .any(|state| name.eq_ignore_ascii_case(state)),
+            }
+        })
+    }
+}

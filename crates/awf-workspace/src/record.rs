@@ -1,0 +1,242 @@
+//! A run's directory in the store: its parts, its lock and its format.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use awf_changes::Time;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{During, Error, Result};
+use crate::outcome::Counts;
+use crate::path::HostPath;
+use crate::trees::Trees;
+
+/// Opens every encoded part. Raise the number whenever a stored type changes.
+const FORMAT: &[u8] = b"awf-run 1\n";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    /// The [`Summary`].
+    Summary,
+    /// The [`Setup`].
+    Setup,
+    /// Everything that the background walk saw.
+    Walk,
+    /// The share of the walk that the changes concern.
+    Base,
+    /// The validated change set.
+    Changes,
+    /// The bytes of the changed files.
+    Pack,
+    /// The steps of the run's nth apply.
+    Journal(u32),
+    /// The files that applying replaced or removed.
+    Kept,
+    /// The runtime's upper layers or scratch disk, until their changes have been received.
+    Scratch,
+}
+
+/// What a listing needs to know about a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub started: Time,
+    /// The workspace, then any git directory outside it.
+    pub trees: Vec<HostPath>,
+    pub command: Vec<String>,
+    pub runtime: String,
+    pub exit_code: Option<i32>,
+    pub phase: Phase,
+    /// The journals whose steps are in the workspace. If the next one exists, it was interrupted.
+    pub journals: Range<u32>,
+    pub applied: Counts,
+    /// How many changes wait for `awf apply`.
+    pub unapplied: u64,
+    /// The size of [`Part::Kept`].
+    pub kept_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    Started,
+    Abandoned,
+    Unchanged,
+    Discarded,
+    Review,
+    Conflict,
+    Applied,
+    Undoing,
+    Undone,
+}
+
+/// How the guest's view differed from the host's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    /// Files that the guest saw with other contents.
+    pub overrides: Vec<(HostPath, serde_bytes::ByteBuf)>,
+    pub hidden: BTreeSet<HostPath>,
+    /// The roots of the host view, and what is masked in them.
+    pub visible: Vec<HostPath>,
+    pub masked: Vec<HostPath>,
+    /// The workspace's own git directory, and the root of its work tree.
+    pub repository: Option<(HostPath, HostPath)>,
+    /// `core.hooksPath` in the caller's global git settings.
+    pub global_hooks: Option<HostPath>,
+    pub notes: Vec<String>,
+}
+
+impl Setup {
+    pub fn hides(&self, path: &Path) -> bool {
+        !self.hidden.is_empty() && path.ancestors().any(|path| self.hidden.contains(path))
+    }
+
+    pub fn override_of(&self, path: &Path) -> Option<&[u8]> {
+        let found = self.overrides.iter().find(|(overridden, _)| **overridden == *path);
+        found.map(|(_, bytes)| bytes.as_slice())
+    }
+}
+
+pub(crate) struct Record {
+    pub id: String,
+    pub directory: PathBuf,
+    pub summary: Summary,
+}
+
+impl Record {
+    pub fn read(directory: PathBuf) -> Result<Self> {
+        let id = directory.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let summary = decode(&directory.join(Part::Summary.name()))?;
+        Ok(Self { id, directory, summary })
+    }
+
+    pub fn path(&self, part: Part) -> PathBuf {
+        self.directory.join(part.name())
+    }
+
+    pub fn has(&self, part: Part) -> bool {
+        self.path(part).symlink_metadata().is_ok()
+    }
+
+    pub fn workspace(&self) -> &Path {
+        &self.summary.trees[0]
+    }
+
+    pub fn trees(&self) -> Result<Trees> {
+        Trees::open(self.summary.trees.iter().map(|path| &**path))
+    }
+
+    /// Whether an apply or an undo stopped half way.
+    pub fn is_interrupted(&self) -> bool {
+        self.summary.phase == Phase::Undoing || self.has(Part::Journal(self.summary.journals.end))
+    }
+
+    pub fn load<T: DeserializeOwned>(&self, part: Part) -> Result<T> {
+        decode(&self.path(part))
+    }
+
+    /// Replaces a part in one step, without waiting for the disk.
+    pub fn save(&self, part: Part, value: &impl Serialize) -> Result<()> {
+        self.write(part, value, false)
+    }
+
+    /// Replaces a part in one step that survives a power cut.
+    pub fn commit(&self, part: Part, value: &impl Serialize) -> Result<()> {
+        self.write(part, value, true)
+    }
+
+    fn write(&self, part: Part, value: &impl Serialize, durable: bool) -> Result<()> {
+        let (path, draft) = (self.path(part), self.directory.join("draft"));
+        let write = || -> io::Result<()> {
+            let bytes = postcard::to_extend(value, FORMAT.to_vec()).map_err(io::Error::other)?;
+            let mut file = File::create(&draft)?;
+            file.write_all(&bytes)?;
+            if durable {
+                file.sync_data()?;
+            }
+            fs::rename(&draft, &path)?;
+            if durable {
+                File::open(&self.directory)?.sync_all()?;
+            }
+            Ok(())
+        };
+        write().during("write", &path)
+    }
+
+    pub fn remove(&self, part: Part) -> Result<()> {
+        remove_any(&self.path(part))
+    }
+
+    pub fn wrong_state(&self, why: &'static str) -> Error {
+        Error::WrongState { id: self.id.clone(), why }
+    }
+}
+
+impl Part {
+    fn name(self) -> String {
+        match self {
+            Self::Summary => "summary",
+            Self::Setup => "setup",
+            Self::Walk => "walk",
+            Self::Base => "base",
+            Self::Changes => "changes",
+            Self::Pack => "pack",
+            Self::Kept => "kept",
+            Self::Scratch => "scratch",
+            Self::Journal(number) => return format!("journal-{number}"),
+        }
+        .to_owned()
+    }
+}
+
+fn decode<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = fs::read(path).during("read", path)?;
+    let value = bytes.strip_prefix(FORMAT).and_then(|body| postcard::from_bytes(body).ok());
+    value.ok_or_else(|| Error::Damaged(path.to_owned()))
+}
+
+/// Removes a file or a whole directory, if it is there.
+pub(crate) fn remove_any(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => fs::remove_dir_all(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+    .during("remove", path)
+}
+
+/// An exclusive `flock`, which the kernel releases if its holder dies.
+pub(crate) struct Lock(File);
+
+impl Lock {
+    /// `None` if another process still holds the lock after `patience`.
+    pub fn try_take(path: &Path, patience: Duration) -> Result<Option<Self>> {
+        let file = File::open(path).during("open", path)?;
+        let deadline = Instant::now() + patience;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(Self(file))),
+                Err(fs::TryLockError::Error(error)) => return Err(error).during("lock", path),
+                Err(_) if Instant::now() >= deadline => return Ok(None),
+                Err(_) => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+    }
+
+    /// Creates the lock file if need be, and waits for it.
+    pub fn take(path: &Path) -> Result<Self> {
+        let file = File::create(path).during("create", path)?;
+        file.lock().during("lock", path)?;
+        Ok(Self(file))
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing would not be enough while a forked child shares the descriptor.
+        let _ = self.0.unlock();
+    }
+}
