@@ -75,7 +75,7 @@ const HOST_ONLY: &[&str] = &[
 const PROXY_VARIABLES: &[&str] =
     &["ALL_PROXY", "FTP_PROXY", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
 
-/// Inherited without `--env-all`, as is `OTEL_*`.
+/// Inherited without `--env-all`.
 const FORWARDED: &[&str] = &[
     "AZURE_CONFIG_DIR",
     "COPILOT_MODEL",
@@ -113,8 +113,7 @@ impl Credentials {
         }
         for (name, value) in host_env {
             let text = name.to_string_lossy();
-            let wanted =
-                requests.env_all || FORWARDED.contains(&&*text) || text.starts_with("OTEL_");
+            let wanted = requests.env_all || is_forwarded(&text);
             if !wanted || !is_variable_name(name.as_bytes()) || !passes(&text) {
                 continue;
             }
@@ -203,6 +202,11 @@ impl Credentials {
             wire_api.or_insert_with(|| "responses".into());
         }
     }
+}
+
+/// OpenTelemetry's settings pass too, but for the headers, which hold a collector's key.
+fn is_forwarded(name: &str) -> bool {
+    FORWARDED.contains(&name) || (name.starts_with("OTEL_") && !name.ends_with("_HEADERS"))
 }
 
 fn is_proxy(name: &str) -> bool {

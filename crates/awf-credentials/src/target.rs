@@ -119,7 +119,7 @@ impl Target {
             target.add_header("x-session-id", id)?;
             (target.default_fields).push(("session_id".to_owned(), id.clone()));
         }
-        if target.address.endpoint.confidential {
+        if target.address.endpoint.confidential && !target.is_official() {
             (target.secrets).extend(Secret::new(&target.address.endpoint.host));
         }
         Ok(Some(target))

@@ -23,7 +23,7 @@ use crate::{Error, Settings, provider::Provider, proxy::Refusal};
 const BYTES_PER_TOKEN: u64 = 4;
 
 /// The output that a request in flight is assumed to produce.
-const RESERVED_OUTPUT: u64 = 4096;
+const RESERVED_OUTPUT: u64 = 16_384;
 
 /// Logged for a request that was sent and that the run did not wait for.
 const UNANSWERED: u16 = 499;
@@ -153,7 +153,7 @@ impl Ledger {
         let expected = Usage::plain(order.request_bytes / BYTES_PER_TOKEN, output);
         let reserved = Charge {
             runs: 1.0,
-            effective_tokens: expected.tokens.weighted() * self.tariff.multiplier(&order.model),
+            effective_tokens: expected.tokens.weighted() * self.tariff.multiplier(&[&order.model]),
             credits: (self.tariff.price(&[&order.model]))
                 .map_or(0.0, |price| price.credits(&expected)),
         };
@@ -228,7 +228,7 @@ impl Ledger {
             let price = helper.as_ref().and_then(|name| self.tariff.listed_price(name)).or(price);
             credits = credits.zip(price).map(|(sum, price)| sum + price.credits(extra));
         }
-        let multiplier = self.tariff.multiplier(model);
+        let multiplier = self.tariff.multiplier(&[model, asked]);
         let effective_tokens = tokens.weighted() * multiplier;
 
         accounts.saw_unpriced |= credits.is_none();

@@ -178,23 +178,26 @@ impl Tariff {
         listed.or(self.default_price)
     }
 
-    /// By exact name, then by the longest prefix that ends at a hyphen, then the default.
-    pub(super) fn multiplier(&self, model: &str) -> f64 {
-        if self.multipliers.is_empty() {
-            return self.default_multiplier.unwrap_or(1.0);
-        }
+    /// The multiplier of the first of `models` that has one, or else the default.
+    pub(super) fn multiplier(&self, models: &[&str]) -> f64 {
+        let mut models = models.iter().filter(|_| !self.multipliers.is_empty());
+        let listed = models.find_map(|model| self.listed_multiplier(model));
+        listed.or(self.default_multiplier).unwrap_or(1.0)
+    }
+
+    /// By exact name, then by the longest prefix that ends at a hyphen.
+    fn listed_multiplier(&self, model: &str) -> Option<f64> {
         let model = model.to_ascii_lowercase();
-        let listed = [&model, unqualified(&model)].into_iter().find_map(|name| {
+        [&model, unqualified(&model)].into_iter().find_map(|name| {
             std::iter::successors(Some(name), |name| Some(name.rsplit_once('-')?.0))
-                .find_map(|prefix| self.multipliers.get(prefix))
-        });
-        listed.copied().or(self.default_multiplier).unwrap_or(1.0)
+                .find_map(|prefix| self.multipliers.get(prefix).copied())
+        })
     }
 
     /// Applies the multiplier cap and the lists of models.
     pub(crate) fn permit(&self, model: &str) -> Result<(), Refusal> {
         if let Some(cap) = self.multiplier_cap {
-            let multiplier = self.multiplier(model);
+            let multiplier = self.multiplier(&[model]);
             if multiplier > cap {
                 let message =
                     format!("{model:?} has multiplier {multiplier}, above the cap of {cap}");

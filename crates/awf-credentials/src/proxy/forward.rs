@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Version, header};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::{
     body::{Body, Incoming},
     upgrade::OnUpgrade,
@@ -19,12 +19,14 @@ use super::{
 };
 use crate::meter::{Reader, Ticket};
 
-const MAX_BODY: u32 = 10 << 20;
+const MAX_BODY: usize = 10 << 20;
+/// A body that is too large is read this far, so that its sender gets to see the refusal.
+const MAX_DISCARDED: usize = 64 << 20;
 
 /// The memory that requests in flight may hold together. Further ones wait.
 pub(super) const MEMORY: usize = 256 << 20;
 /// What a request holds besides its body.
-const OVERHEAD: u32 = 256 << 10;
+const OVERHEAD: usize = 256 << 10;
 
 /// A request that has passed every check.
 struct Cleared {
@@ -165,30 +167,34 @@ impl Session {
 }
 
 async fn read_body(
-    body: Incoming,
+    mut body: Incoming,
     memory: &Arc<Semaphore>,
 ) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
     let too_large = || Refusal::new(413, "request_too_large", "the request's body is over 10 MiB");
-    let declared = body.size_hint().exact().unwrap_or(MAX_BODY.into());
-    let most = u32::try_from(declared).unwrap_or(u32::MAX).min(MAX_BODY);
-    let permit = Arc::clone(memory).acquire_many_owned(most + OVERHEAD).await;
+    let declared = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
+    if declared > Some(MAX_DISCARDED) {
+        return Err(too_large());
+    }
+    let most = declared.unwrap_or(MAX_BODY).min(MAX_BODY);
+    let share = u32::try_from(most + OVERHEAD).expect("the limits are small");
+    let permit = Arc::clone(memory).acquire_many_owned(share).await;
     let mut permit = permit.expect("the semaphore is never closed");
-    let mut body = Limited::new(body, MAX_BODY as usize);
+
     // Chunks are copied together as they come: each may pin a whole read buffer.
-    let (mut first, mut joined) = (Bytes::new(), Vec::new());
-    while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| match error.is::<LengthLimitError>() {
-            true => too_large(),
-            false => Refusal::bad_request("the request's body was cut short"),
-        })?;
+    let (mut whole, mut joined, mut size) = (None, Vec::new(), 0);
+    while size <= MAX_DISCARDED
+        && let Some(frame) = body.frame().await
+    {
+        let frame = frame.map_err(|_| Refusal::bad_request("the request's body was cut short"))?;
         let chunk = frame.into_data().unwrap_or_default();
-        if chunk.len() as u64 == declared {
-            first = chunk;
-        } else {
+        size += chunk.len();
+        if Some(chunk.len()) == declared {
+            whole = Some(chunk);
+        } else if size <= MAX_BODY {
             joined.extend_from_slice(&chunk);
         }
     }
-    let body = if joined.is_empty() { first } else { joined.into() };
-    drop(permit.split((most as usize).saturating_sub(body.len())));
-    Ok((body, permit))
+    let unused = most.checked_sub(size).ok_or_else(too_large)?;
+    drop(permit.split(unused));
+    Ok((whole.unwrap_or_else(|| joined.into()), permit))
 }

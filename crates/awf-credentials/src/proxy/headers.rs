@@ -107,6 +107,9 @@ pub(super) fn for_upstream(headers: &mut HeaderMap, target: &Target, api: Api, i
 }
 
 pub(super) fn for_guest(headers: &mut HeaderMap, id: HeaderValue) {
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
     remove_where(headers, is_hop_by_hop);
     headers.entry(REQUEST_ID).or_insert(id);
 }

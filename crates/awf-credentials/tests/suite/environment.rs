@@ -26,8 +26,12 @@ fn with_file(bytes: &[u8]) -> (tempfile::NamedTempFile, EnvRequests) {
 
 #[test]
 fn by_default_the_guest_inherits_little() {
-    let host =
-        [("TERM", "vt100"), ("OTEL_SERVICE_NAME", "ci"), ("AWS_SECRET_ACCESS_KEY", "secret")];
+    let host = [
+        ("TERM", "vt100"),
+        ("OTEL_SERVICE_NAME", "ci"),
+        ("AWS_SECRET_ACCESS_KEY", "secret"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "api-key=secret"),
+    ];
     let names: Vec<_> = build(&host, &EnvRequests::default()).unwrap().into_keys().collect();
     assert_eq!(
         names,

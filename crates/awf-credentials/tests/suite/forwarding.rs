@@ -302,7 +302,7 @@ async fn config_widens_and_narrows_the_paths() {
 #[tokio::test]
 async fn a_body_is_capped_at_ten_mebibytes() {
     let rig = Rig::new(json!({}), |_| answer_json(&json!({}))).await;
-    for (size, status) in [(10 << 20, 200), ((10 << 20) + 1, 413)] {
+    for (size, status) in [(10 << 20, 200), ((10 << 20) + 1, 413), (30 << 20, 413)] {
         let body = format!(r#"{{"a":"{}"}}"#, "x".repeat(size - 8));
         assert_eq!(rig.send(OPENAI, Request::post(CHAT), body).await.status, status);
     }
