@@ -1,1 +1,0 @@
-//! Process 1 of every guest.

@@ -1,0 +1,37 @@
+//! Kernel requests particular to virtual machines and their guests.
+
+use crate::{Context, Result, checked};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+/// Creates a virtual machine with nothing in it and destroys it again.
+pub fn create_empty_machine(kvm: &File) -> Result<()> {
+    const KVM_CREATE_VM: libc::Ioctl = 0xae01;
+    // SAFETY: the request takes a machine type by value and returns a new descriptor.
+    unsafe {
+        let machine = checked(libc::ioctl(kvm.as_raw_fd(), KVM_CREATE_VM, 0));
+        drop(OwnedFd::from_raw_fd(machine.to("create a virtual machine")?));
+    }
+    Ok(())
+}
+
+/// Credits `seed` to the kernel's random number generator and makes it take effect at once.
+pub fn seed_randomness(seed: &[u8; 32]) -> Result<()> {
+    const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
+    const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
+    #[repr(C)]
+    struct Entropy {
+        bits: libc::c_int,
+        length: libc::c_int,
+        bytes: [u8; 32],
+    }
+    let entropy = Entropy { bits: 256, length: 32, bytes: *seed };
+    let random = File::open("/dev/urandom").to("open /dev/urandom")?;
+    // SAFETY: the first request reads a `rand_pool_info`, laid out above; the second reads nothing.
+    unsafe {
+        checked(libc::ioctl(random.as_raw_fd(), RNDADDENTROPY, &raw const entropy))
+            .and_then(|_| checked(libc::ioctl(random.as_raw_fd(), RNDRESEEDCRNG)))
+    }
+    .map(drop)
+    .to("seed the random number generator")
+}
