@@ -6,6 +6,8 @@ use std::sync::Arc;
 use awf_credentials::Grants;
 use awf_policy::{Denial, Grant, Policy, Route, Scheme, Target, Url};
 
+use tokio::sync::Semaphore;
+
 use crate::layout::Layout;
 use crate::logs::journal::{Journal, Visit};
 use crate::names::Names;
@@ -27,6 +29,8 @@ pub(crate) struct Context {
     /// Present only if some host is intercepted.
     pub authority: Option<Authority>,
     pub secrets: Arc<Grants>,
+    /// One for each intercepted request in flight.
+    pub request_slots: Arc<Semaphore>,
 }
 
 impl Context {

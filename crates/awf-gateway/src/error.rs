@@ -17,6 +17,10 @@ pub enum Error {
     ProxyVariablesDisagree,
     #[error("at most {0} peers can be attached")]
     TooManyPeers(usize),
+    #[error("cannot find the container {name:?} ({why}): start it, or attach {name}=ADDRESS")]
+    Container { name: String, why: String },
+    #[error(transparent)]
+    Policy(#[from] awf_policy::Error),
     #[error(transparent)]
     Credentials(#[from] awf_credentials::Error),
     #[error("cannot start the gateway")]

@@ -9,8 +9,10 @@ use std::sync::Arc;
 
 use awf_credentials::{ApiProxy, Credentials};
 use awf_policy::Policy;
+use rustix::net::sockopt;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, UdpSocket};
+use tokio::sync::Semaphore;
 
 use crate::context::Context;
 use crate::layout::Layout;
@@ -20,7 +22,7 @@ use crate::logs::{MANIFEST, Manifest, create_log};
 use crate::net::dial::Dialer;
 use crate::net::resolve::Resolver;
 use crate::tls::{Authority, Trust};
-use crate::{Endpoint, Error, GuestSetup, Summary, Transport, UpstreamProxy, names};
+use crate::{Endpoint, Error, GuestSetup, Summary, Transport, UpstreamProxy, intercept, names};
 
 /// Threads that wait in the C library's resolver.
 const MAX_LOOKUPS: usize = 32;
@@ -66,9 +68,20 @@ impl Gateway {
         let api = credentials.open(&logs_dir)?;
 
         let dialer = Dialer { resolver: Resolver::new(dns_servers), parent: config.upstream_proxy };
+        let request_slots = Arc::new(Semaphore::new(intercept::MAX_REQUESTS));
         let (names, pool) = Default::default();
-        let context =
-            Context { policy, layout, names, dialer, pool, journal, trust, authority, secrets };
+        let context = Context {
+            policy,
+            layout,
+            names,
+            dialer,
+            pool,
+            journal,
+            trust,
+            authority,
+            secrets,
+            request_slots,
+        };
         Ok(Gateway { context, api })
     }
 
@@ -130,8 +143,10 @@ async fn run(
         rustix::io::ioctl_fionbio(&socket, true)?;
         match endpoint.transport {
             Transport::Tcp => {
-                // Accepted connections inherit it.
-                rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
+                // Accepted connections inherit both. The link to the guest cannot be congested,
+                // and a default such as BBR would spend a third of a tunnel's time pacing it.
+                sockopt::set_tcp_nodelay(&socket, true)?;
+                let _ = sockopt::set_tcp_congestion(&socket, "reno");
                 let listener = TcpListener::from_std(socket.into())?;
                 tokio::spawn(acceptor.clone().serve(listener, endpoint.address));
             }

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod containers;
 mod context;
 mod egress;
 mod error;
@@ -24,6 +25,7 @@ mod summary;
 mod tls;
 mod tunnel;
 
+pub use containers::find_peer;
 pub use error::Error;
 pub use gateway::{Config, Gateway};
 pub use guest::GuestSetup;

@@ -73,12 +73,15 @@ impl Acceptor {
         tokio::spawn(async move {
             let client = Client { context, address, watchdog: Arc::new(Watchdog::new()) };
             let mut conn = Conn::new(stream);
-            if local == PROXY_ADDRESS {
-                client.watchdog.guard(proxy::serve(&client, &mut conn)).await;
+            let served = if local == PROXY_ADDRESS {
+                client.watchdog.guard(proxy::serve(&client, &mut conn)).await
             } else if let Some(target) = target_at(&client.context, local) {
                 let serving = tunnel::serve(&client, &mut conn, &target, Opening::Direct);
-                Box::pin(client.watchdog.guard(serving)).await;
+                Box::pin(client.watchdog.guard(serving)).await
             } else {
+                false
+            };
+            if !served {
                 conn.abort();
             }
             drop(slot);

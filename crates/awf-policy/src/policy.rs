@@ -114,6 +114,8 @@ impl Policy {
             }
         }
 
+        self.check_for_credential(host.as_str())?;
+
         let is_open = WEB_PORTS.contains(port) || self.extra_ports.contains(*port);
         let mut denial = match host.address() {
             _ if !is_open => Denial::Port,
@@ -211,12 +213,14 @@ impl Policy {
 
     /// Decides on one readable request to an allowed remote target.
     pub fn check_request(&self, method: &str, url: &Url) -> Result<(), Denial> {
-        if self.dlp {
-            let found = find_credential(url.path).or(find_credential(url.target.host.as_str()));
-            found.map_or(Ok(()), |kind| Err(Denial::Credential(kind)))?;
-        }
+        self.check_for_credential(url.path)?;
         let allowed = self.urls.rules.is_empty() || self.urls.allows(method, url);
         allowed.then_some(()).ok_or(Denial::Url)
+    }
+
+    fn check_for_credential(&self, text: &str) -> Result<(), Denial> {
+        let found = self.dlp.then(|| find_credential(text)).flatten();
+        found.map_or(Ok(()), |kind| Err(Denial::Credential(kind)))
     }
 
     pub fn allow_rules(&self) -> impl Iterator<Item = &Rule> {

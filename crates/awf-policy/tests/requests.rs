@@ -75,6 +75,8 @@ fn credentials_in_a_url_are_found() {
         assert!(matches!(verdict(&policy, &request), Err(Denial::Credential(_))), "{secret}");
         assert_eq!(verdict(&Policy::default(), &request), Ok(()));
     }
+    let name = Target::parse(&format!("ghp_{body}.ok.test"), Some(443)).unwrap();
+    assert!(matches!(policy.check(&name, Scheme::Https), Err(Denial::Credential(_))));
     for path in ["ghp_short", "slovakia-travel-guide-for-beginners", "docs/authorization?q=bearer"]
     {
         assert_eq!(verdict(&policy, &format!("GET http://ok.test/{path}")), Ok(()), "{path}");

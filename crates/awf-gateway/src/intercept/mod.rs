@@ -22,6 +22,12 @@ use crate::net::conn::Conn;
 use crate::net::dial::Upstream;
 use crate::tunnel::TLS_DENIAL;
 
+/// Each request in flight holds buffers and perhaps a connection, and HTTP/2 makes them cheap to
+/// ask for.
+pub(crate) const MAX_REQUESTS: usize = 512;
+/// What an HTTP/2 server may send ahead of the client's reading, on one stream.
+const WINDOW_BYTES: u32 = 1 << 20;
+const BUFFER_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
 const MAX_HTTP2_HEAD: u32 = 64 << 10;
 
@@ -56,6 +62,7 @@ pub(crate) async fn serve_tls(
         return serve_http1(session, tls, true).await;
     }
     let mut server = http2::Builder::new(TokioExecutor::new());
+    server.max_send_buf_size(BUFFER_BYTES);
     server.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HTTP2_HEAD);
     let serving =
         server.auto_date_header(false).serve_connection(TokioIo::new(tls), session.service());

@@ -13,9 +13,12 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
+use super::{BUFFER_BYTES, WINDOW_BYTES};
 use crate::context::Context;
 use crate::net::dial::{Hop, Upstream};
 use crate::refusal::Refusal;
+
+const MAX_IDLE: usize = 8;
 
 pub(super) struct Origin {
     dialer: Redialer,
@@ -39,6 +42,8 @@ impl Origin {
             let mut tls = rustls::ClientConfig::clone(&tls);
             tls.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
             let mut builder = Client::builder(TokioExecutor::new());
+            builder.http1_max_buf_size(BUFFER_BYTES).http2_max_send_buf_size(BUFFER_BYTES);
+            builder.http2_initial_stream_window_size(WINDOW_BYTES).pool_max_idle_per_host(MAX_IDLE);
             builder
                 .http1_preserve_header_case(true)
                 .build(HttpsConnector::from((dialer.clone(), tls)))

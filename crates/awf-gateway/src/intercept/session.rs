@@ -118,6 +118,8 @@ impl Session {
         url: &Url<'_>,
     ) -> Result<Response<Body>, Refusal> {
         self.check(&request, url)?;
+        let slot = self.context.request_slots.clone().try_acquire_owned();
+        let slot = slot.map_err(|_| Refusal::Busy(super::MAX_REQUESTS))?;
         // Built from the checked target alone, so the client's spelling of it goes no further.
         let uri = format!("https://{}{}", url.authority(), url.path).parse();
         *request.uri_mut() = uri.map_err(|error| Refusal::Malformed(io::Error::other(error)))?;
@@ -147,8 +149,14 @@ impl Session {
         }
         keep_end_to_end(response.headers_mut(), protocol);
         *response.version_mut() = Version::HTTP_11;
+        // The body owns this closure, and so keeps the slot for as long as it streams.
+        let holding_slot = move |error| {
+            let _ = &slot;
+            io::Error::other(error)
+        };
+        let response = response.map(|body| body.map_err(holding_slot).boxed_unsync());
         if !has_secret {
-            return Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync()));
+            return Ok(response);
         }
         let scrubbed = self.context.secrets.scrub(response);
         let scrubbed = scrubbed.map_err(|error| Refusal::BadAnswer(io::Error::other(error)))?;

@@ -21,17 +21,21 @@ thread_local! {
 struct Pipe {
     read: OwnedFd,
     write: OwnedFd,
+    is_large: bool,
 }
 
 impl Pipe {
     fn take() -> io::Result<Pipe> {
-        if let Some(pipe) = SPARE.with_borrow_mut(Vec::pop) {
-            return Ok(pipe);
-        }
-        let (read, write) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-        // Past the user's quota the pipe stays small, which is slower but correct.
-        let _ = fcntl_setpipe_size(&write, PIPE_BYTES);
-        Ok(Pipe { read, write })
+        let mut pipe = match SPARE.with_borrow_mut(Vec::pop) {
+            Some(pipe) => pipe,
+            None => {
+                let (read, write) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+                Pipe { read, write, is_large: false }
+            }
+        };
+        // While the user is over quota the pipe stays small, which is slower but correct.
+        pipe.is_large = pipe.is_large || fcntl_setpipe_size(&pipe.write, PIPE_BYTES).is_ok();
+        Ok(pipe)
     }
 
     fn put_back(self) {

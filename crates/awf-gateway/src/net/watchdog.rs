@@ -27,8 +27,8 @@ impl Watchdog {
         self.seconds_left.store(IN_TRANSFER_SECONDS, Relaxed);
     }
 
-    /// Runs `work` until it ends or its time is up.
-    pub async fn guard(&self, work: impl Future) {
+    /// Runs `work` until it ends or its time is up, and tells whether it ended.
+    pub async fn guard(&self, work: impl Future) -> bool {
         let expiry = async {
             for _ in 0..LIFETIME_SECONDS / TICK_SECONDS {
                 tokio::time::sleep(Duration::from_secs(TICK_SECONDS)).await;
@@ -39,8 +39,8 @@ impl Watchdog {
         };
         tokio::select! {
             biased;
-            _ = work => {}
-            () = expiry => {}
+            _ = work => true,
+            () = expiry => false,
         }
     }
 }

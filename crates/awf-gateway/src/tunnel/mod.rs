@@ -11,7 +11,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use awf_policy::{Grant, Route, Scheme, Target};
+use awf_policy::{Denial, Grant, Route, Scheme, Target};
 
 pub(crate) use self::outbound::TLS_DENIAL;
 use self::outbound::{Outbound, Stop};
@@ -33,9 +33,15 @@ pub(crate) enum Opening<'a> {
 
 pub(crate) async fn serve(client: &Client, conn: &mut Conn, target: &Target, opening: Opening<'_>) {
     let context = &client.context;
+    // A direct connection has no scheme, so it takes the one that its port or its rule implies.
+    let is_plain = |target: &Target| match target.port {
+        80 => true,
+        443 => false,
+        _ => context.policy.check(target, Scheme::Https) == Err(Denial::Scheme(Scheme::Http)),
+    };
     let (request, scheme) = match opening {
         Opening::Connect(request) => (Some(request), Scheme::Https),
-        Opening::Direct if target.port == 80 => (None, Scheme::Http),
+        Opening::Direct if is_plain(target) => (None, Scheme::Http),
         Opening::Direct => (None, Scheme::Https),
     };
     let visit = Visit::tunnel(client.address, target, request);

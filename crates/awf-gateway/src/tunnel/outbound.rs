@@ -48,8 +48,10 @@ impl Outbound<'_> {
                     verdict.map_err(|denial| self.deny(denial, |_| TLS_DENIAL.into()))?;
                     None
                 }
+                Some(Protocol::Http2) if self.has_url_rules() || !self.has_own_port() => {
+                    Some("it is HTTP/2 without TLS")
+                }
                 _ if self.has_own_port() || from.buf.is_empty() => None,
-                Some(Protocol::Http2) => Some("it is HTTP/2 without TLS"),
                 _ if self.has_url_rules() => Some("--allow-urls is set and it is not HTTP"),
                 _ => None,
             };
