@@ -8,6 +8,7 @@
 
 mod address;
 mod dlp;
+mod enterprise;
 mod error;
 mod glob;
 mod host;
@@ -21,6 +22,7 @@ mod verdict;
 mod warnings;
 
 pub use address::{AddressClass, AddressRange};
+pub use enterprise::enterprise_rules;
 pub use error::Error;
 pub use host::{Host, Target};
 pub use lists::{parse_csv, parse_list_file, parse_ruleset};

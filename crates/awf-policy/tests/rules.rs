@@ -316,3 +316,16 @@ fn the_index_agrees_with_trying_each_wildcard_in_turn() {
     }
     assert!(outcomes.iter().all(|&count| count > 1000), "{outcomes:?}");
 }
+
+#[test]
+fn enterprise_variables_imply_their_hosts() {
+    let implied = |name: &str, value: &str| {
+        let allow = enterprise_rules(|asked| (asked == name).then(|| value.into()));
+        Policy::new(Spec { allow, ..Spec::default() }).unwrap()
+    };
+    let tenant = implied("GITHUB_SERVER_URL", "https://Acme.ghe.com/");
+    assert_verdicts(&tenant, &["acme.ghe.com", "copilot-api.acme.ghe.com"], &["other.ghe.com"]);
+    assert_eq!(implied("GITHUB_SERVER_URL", "https://github.com").allow_rules().count(), 0);
+    let server = implied("ENGINE_API_TARGET", "https://api.git.test/v3");
+    assert_verdicts(&server, &["api.git.test", "api.githubcopilot.com"], &["git.test"]);
+}
