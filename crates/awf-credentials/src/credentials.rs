@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The host's secrets, and the checked settings that say where each may go.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Credentials {
     pub(crate) settings: Settings,
     /// The providers that have a key.

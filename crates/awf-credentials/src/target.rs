@@ -8,6 +8,7 @@ use crate::{
     secret::HostEnv,
 };
 
+#[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) provider: Provider,
     pub(crate) address: Address,
@@ -23,6 +24,7 @@ pub(crate) struct Target {
     pub(crate) secrets: Vec<Secret>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Address {
     pub(crate) endpoint: Endpoint,
     pub(crate) tls: bool,

@@ -40,7 +40,8 @@ impl Caller {
         let is_roots = |home: &PathBuf| self::account(0).is_some_and(|root| root.1 == *home);
         let home = std::env::var_os("HOME")
             .map(PathBuf::from)
-            .filter(|home| home.is_absolute() && !(privilege == Privilege::Sudo && is_roots(home)))
+            .filter(|home| home.is_absolute() && home.parent().is_some())
+            .filter(|home| !(privilege == Privilege::Sudo && is_roots(home)))
             .or_else(|| account.clone().map(|account| account.1))
             .ok_or(std::io::Error::other("HOME is not an absolute path"))
             .to("find the home directory")?;

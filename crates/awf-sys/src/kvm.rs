@@ -35,3 +35,28 @@ pub fn seed_randomness(seed: &[u8; 32]) -> Result<()> {
     .map(drop)
     .to("seed the random number generator")
 }
+
+/// The rate of the processor's time stamp counter, measured over two milliseconds.
+#[cfg(target_arch = "x86_64")]
+pub fn timestamp_khz() -> u128 {
+    // A reading that was interrupted is dropped for the tightest of several.
+    let reading = || {
+        let bracket = |_| {
+            let before = std::time::Instant::now();
+            // SAFETY: every x86-64 processor has this instruction.
+            let ticks = unsafe { std::arch::x86_64::_rdtsc() };
+            (before.elapsed(), before, ticks)
+        };
+        (0..8).map(bracket).min().expect("there are eight")
+    };
+    let (_, start, first) = reading();
+    std::thread::sleep(std::time::Duration::from_millis(2));
+    let (_, end, last) = reading();
+    u128::from(last.wrapping_sub(first)) * 1_000_000 / (end - start).as_nanos()
+}
+
+/// Other processors have no such counter.
+#[cfg(not(target_arch = "x86_64"))]
+pub fn timestamp_khz() -> u128 {
+    0
+}

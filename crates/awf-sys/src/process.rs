@@ -19,6 +19,23 @@ pub struct Child(OwnedFd);
 /// The child keeps standard input, output and error and the descriptors in `keep`. Every other
 /// descriptor is closed in it, so `body` must own or borrow no others.
 pub fn fork(namespaces: UnshareFlags, keep: &[i32], body: impl FnOnce() -> u8) -> Result<Child> {
+    clone(namespaces, || {
+        close_all_but(keep);
+        body()
+    })
+}
+
+/// Runs `body` in a child process that keeps every descriptor but those owned by `ours`.
+pub fn fork_without<T>(ours: T, body: impl FnOnce() -> u8) -> Result<(Child, T)> {
+    let mut ours = Some(ours);
+    let child = clone(UnshareFlags::empty(), || {
+        drop(ours.take());
+        body()
+    })?;
+    Ok((child, ours.expect("only the child takes it")))
+}
+
+fn clone(namespaces: UnshareFlags, body: impl FnOnce() -> u8) -> Result<Child> {
     // SAFETY: unsharing the thread group changes nothing. It fails if there is a second thread.
     checked(unsafe { libc::unshare(libc::CLONE_THREAD) }).to("fork a process that has threads")?;
     let mut pidfd: libc::c_int = -1;
@@ -28,7 +45,6 @@ pub fn fork(namespaces: UnshareFlags, keep: &[i32], body: impl FnOnce() -> u8) -
     let pid = checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0, &raw mut pidfd, 0, 0) })
         .to(if namespaces.is_empty() { "fork" } else { "create namespaces" })?;
     if pid == 0 {
-        close_all_but(keep);
         let code = catch_unwind(AssertUnwindSafe(body)).unwrap_or(101);
         // SAFETY: `_exit` has no preconditions.
         unsafe { libc::_exit(code.into()) }

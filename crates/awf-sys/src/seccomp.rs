@@ -38,9 +38,7 @@ const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6,
 
 /// The filter for a program that shares the host's kernel.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Profile {
-    pub allow_user_namespaces: bool,
-}
+pub struct Profile;
 
 impl Profile {
     pub(crate) fn install(self) -> Result<()> {
@@ -55,9 +53,6 @@ impl Profile {
         families.push(fail(libc::EAFNOSUPPORT));
         filter.on(libc::SYS_socket, &families);
         filter.on(libc::SYS_socketpair, &families);
-        if !self.allow_user_namespaces {
-            filter.on_new_user_namespace(fail(libc::EPERM));
-        }
         filter.install(0).map(drop)
     }
 }

@@ -41,6 +41,8 @@ pub enum Source {
     Alias(#[serde(with = "any_path")] PathBuf),
     /// Something empty and read-only, if the view holds anything at this path.
     Mask,
+    /// A read-only file with these contents, on top of the file at this path.
+    Cover(Vec<u8>),
     /// The outside device of the same path.
     Device,
     /// A new node for the outside device of the same path, for the view's owner. Needs root.

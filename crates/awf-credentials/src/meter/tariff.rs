@@ -106,7 +106,7 @@ impl Price {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tariff {
     prices: BTreeMap<String, Price>,
     default_price: Option<Price>,

@@ -12,7 +12,7 @@ use crate::{ApiProxySettings, Error, meter::Tariff, provider::Provider};
 const MAX_DEPTH: usize = 64;
 
 /// Each alias and what it stands for, in lower case.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Aliases(BTreeMap<String, Vec<String>>);
 
 /// Without options such as `?effort=high`, which are for the program that starts the agent.

@@ -63,7 +63,7 @@ pub(crate) fn enter_with(view: &View, namespaces: &mut Namespaces) -> Result<()>
     let mut entries: Vec<&Entry> = view.entries.iter().collect();
     entries.sort_by_key(|entry| {
         let stage = match entry.source {
-            Source::Mask => 1,
+            Source::Mask | Source::Cover(_) => 1,
             Source::Alias(_) => 2,
             _ => 0,
         };
@@ -100,6 +100,12 @@ impl Builder<'_> {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
                 Err(error) => return Err(error),
             },
+            Source::Cover(contents) => {
+                let spare =
+                    Path::new("/run/awf/covers").join(path.strip_prefix("/").unwrap_or(path));
+                tree.file(&spare, 0o444)?.write_all(contents)?;
+                clone(tree.find(&spare)?)?
+            }
             Source::Device => clone(locate(path)?)?,
             Source::Memory => new("tmpfs", &[], INERT)?,
             Source::Proc => new("proc", &[], kernel)?,

@@ -1,0 +1,292 @@
+//! The built-in runtime: the host's own kernel, and the launcher's namespaces and filter.
+
+use crate::host_view::Layering;
+use crate::sandbox::overrides;
+use crate::{
+    Connection, Keeper, Plan, Remains, Result, Runtime, SUPERVISOR, Sandbox, Session, host,
+};
+use awf_changes::Xattrs;
+use awf_protocol::message::Troubles;
+use awf_sys::caller::Privilege;
+use awf_sys::cgroup::{Cgroup, Limits};
+use awf_sys::launch::{Identity, Launch};
+use awf_sys::seccomp::{Profile, Watch};
+use awf_sys::signal::Signals;
+use awf_sys::userns::IdMap;
+use awf_sys::view::{Bind, Overlay, Patch, Source, View};
+use awf_sys::{Context, Ids};
+use awf_workspace::Tree;
+use std::fs;
+use std::io::{self, PipeReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::{fs::MetadataExt, net::UnixStream};
+use std::path::Path;
+use std::time::Duration;
+
+const SUPERVISOR_PATH: &str = "/run/awf/awf-supervisor";
+
+#[derive(Default)]
+pub struct Namespace {
+    cgroup: Option<Cgroup>,
+    supervisor_errors: Option<PipeReader>,
+    keepable: Vec<(&'static str, String)>,
+}
+
+impl Runtime for Namespace {
+    fn name(&self) -> &'static str {
+        "namespace"
+    }
+
+    fn shows_host_tools(&self) -> bool {
+        true
+    }
+
+    fn title(&self) -> &'static str {
+        "namespace"
+    }
+
+    fn is_virtual_machine(&self) -> bool {
+        false
+    }
+
+    fn plan(&mut self, sandbox: &Sandbox<'_>) -> Result<Plan> {
+        if sandbox.recovering {
+            return plan_recovery(sandbox);
+        }
+        for dir in [sandbox.scratch(), sandbox.throwaway()] {
+            fs::create_dir_all(&dir).to(format_args!("create {}", dir.display()))?;
+        }
+        let user = sandbox.user()?;
+        let (identity, owner) = match sandbox.caller.privilege {
+            Privilege::User => (Identity::Same, None),
+            Privilege::Sudo => {
+                (Identity::Mapped(IdMap::Single { inside: user, host: user }, user), Some(user))
+            }
+            Privilege::Root => {
+                let too_large =
+                    format!("the workspace's owner {} is too large an id to map", user.uid);
+                (Identity::Mapped(IdMap::Shifted, user), Some(IdMap::shift(user).ok_or(too_large)?))
+            }
+        };
+        let layering = Layering {
+            store: sandbox.throwaway().join("layers"),
+            mounts: &awf_sys::fs::mount_table()?,
+            rootless: !sandbox.caller.has_root(),
+            stand_in: owner.filter(|_| sandbox.caller.privilege == Privilege::Root),
+        };
+        let mut view = View { owner, ..View::default() };
+        if let Some(host) = sandbox.host {
+            host.add_to(&mut view, &layering, true);
+        }
+        view.add("/tmp", Source::Scratch(sandbox.throwaway().join("tmp")));
+        view.add("/var/tmp", Source::Scratch(sandbox.throwaway().join("var-tmp")));
+        view.add(&sandbox.caller.home, Source::Scratch(sandbox.throwaway().join("home")));
+        let overlays = add_shared(&mut view, sandbox, &layering)?;
+        sandbox.furnish(&mut view, user);
+        view.add(SUPERVISOR_PATH, Source::File { mode: 0o555, contents: SUPERVISOR.to_vec() });
+
+        self.cgroup = memory_cgroup(sandbox)?;
+        self.keepable = vec![("layers", sandbox.throwaway().display().to_string())];
+        let supervisor = Launch {
+            program: SUPERVISOR_PATH.into(),
+            args: vec!["socket".into()],
+            view,
+            identity,
+            filter: Some(Profile),
+        };
+        Ok(Plan {
+            launches: vec![supervisor],
+            cgroup: self.cgroup.clone(),
+            overlays: overlays.iter().map(layers).collect(),
+            ..Plan::new(sandbox)
+        })
+    }
+
+    fn start(
+        &mut self,
+        sandbox: &mut Sandbox<'_>,
+        keeper: &Keeper,
+        _: &Signals,
+    ) -> Result<Option<Connection>> {
+        if sandbox.recovering {
+            return Ok(None);
+        }
+        let (stream, theirs) = UnixStream::pair().to("create the supervisor's link")?;
+        let (errors, report) = io::pipe().to("create a pipe")?;
+        self.supervisor_errors = Some(errors);
+        keeper.launch(0, &[theirs.as_fd(), report.as_fd(), report.as_fd()])?;
+        Ok(Some(Connection { stream, machine: None }))
+    }
+
+    fn watch(&self, sandbox: &Sandbox<'_>) -> Watch {
+        Watch {
+            renames: !sandbox.caller.has_root(),
+            user_namespaces: !sandbox.allow_user_namespaces,
+        }
+    }
+
+    fn changes(&mut self, keeper: &Keeper, session: Option<&Session>) -> Result<Box<dyn Read>> {
+        if !session.is_some_and(Session::has_exited) {
+            keeper.stop(0, Duration::ZERO)?;
+        }
+        let (stream, writer) = io::pipe().to("create a pipe")?;
+        let (errors, report) = io::pipe().to("create a pipe")?;
+        // A larger pipe only saves time.
+        let _ = rustix::pipe::fcntl_setpipe_size(&stream, 1 << 20);
+        keeper.export(writer.as_fd(), report.as_fd())?;
+        Ok(Box::new(Exported { stream, errors }))
+    }
+
+    fn stop(&mut self, keeper: &Keeper, _: bool) -> Result<Remains> {
+        keeper.stop(0, Duration::ZERO)?;
+        let errors = self.supervisor_errors.take().map(io::read_to_string);
+        let out_of_memory = self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
+        Ok(Remains {
+            last_words: errors.and_then(io::Result::ok).unwrap_or_default(),
+            troubles: Troubles { out_of_memory, ..Troubles::default() },
+            keepable: std::mem::take(&mut self.keepable),
+            ..Remains::default()
+        })
+    }
+}
+
+/// Adds the workspace's trees, the user's mounts and the masks. Returns the trees' overlays.
+fn add_shared(
+    view: &mut View,
+    sandbox: &Sandbox<'_>,
+    layering: &Layering<'_>,
+) -> Result<Vec<Overlay>> {
+    let ids = layering.stand_in.map(|_| IdMap::Shifted);
+    let mut overlays = Vec::new();
+    for (index, tree) in sandbox.transaction.trees().iter().enumerate() {
+        if let Some(protected) = sandbox.live {
+            add_live(view, tree, protected, ids);
+            continue;
+        }
+        let mut overlay =
+            Overlay { ids, rootless: layering.rootless, ..overlay(sandbox, index, tree) };
+        if !can_be_lower(&tree.path, sandbox, layering) {
+            overlay.lower = copy_tree(&tree.path, &overlay.store, sandbox)?;
+        }
+        view.add(&tree.path, Source::Overlay(overlay.clone()));
+        overlays.push(overlay);
+    }
+    for mount in sandbox.mounts {
+        let ids = layering.ids_for_roots_own(&mount.host);
+        let bind = Bind { writable: mount.writable, ids, ..Bind::read_only(&mount.host) };
+        view.add(&mount.guest, Source::Bind(bind));
+        let inside = sandbox.masked.iter().filter_map(|path| path.strip_prefix(&mount.host).ok());
+        inside.for_each(|path| view.add(mount.guest.join(path), Source::Mask));
+    }
+    let roots = sandbox.host.map(crate::HostView::roots).unwrap_or_default();
+    let shown =
+        sandbox.masked.iter().filter(|path| roots.iter().any(|root| path.starts_with(root)));
+    shown.for_each(|path| view.add(path, Source::Mask));
+    Ok(overlays)
+}
+
+fn add_live(view: &mut View, tree: &Tree, protected: &[std::path::PathBuf], ids: Option<IdMap>) {
+    view.add(&tree.path, Source::Bind(Bind { ids, ..Bind::writable(&tree.path) }));
+    for path in protected.iter().filter(|path| path.starts_with(&tree.path)) {
+        // A mount point cannot be renamed, so nothing can be put in the protected path's place.
+        for parent in path.ancestors().skip(1).take_while(|parent| *parent != tree.path) {
+            view.add(parent, Source::Bind(Bind { ids, ..Bind::writable(parent) }));
+        }
+        view.add(path, Source::Bind(Bind { ids, ..Bind::read_only(path) }));
+    }
+    for (path, contents) in &tree.overrides {
+        view.add(tree.path.join(path), Source::Cover(contents.clone()));
+    }
+    for path in &tree.hidden {
+        view.add(tree.path.join(path), Source::Mask);
+    }
+}
+
+fn overlay(sandbox: &Sandbox<'_>, index: usize, tree: &Tree) -> Overlay {
+    let hidden = tree.hidden.iter().map(|path| Patch { path: path.clone(), contents: None });
+    Overlay {
+        lower: tree.path.clone(),
+        store: sandbox.scratch().join(index.to_string()),
+        patches: overrides(tree).chain(hidden).collect(),
+        volatile: true,
+        ..Overlay::default()
+    }
+}
+
+/// In a user namespace, overlayfs cannot copy up what belongs to another user or group.
+fn can_be_lower(tree: &Path, sandbox: &Sandbox<'_>, layering: &Layering<'_>) -> bool {
+    let is_own = |path: &Path| {
+        path.symlink_metadata().is_ok_and(|m| Ids::owner_of(&m) == sandbox.caller.ids)
+    };
+    let top =
+        || fs::read_dir(tree).into_iter().flatten().flatten().take(256).map(|entry| entry.path());
+    layering.can_layer(tree)
+        && match sandbox.caller.privilege {
+            Privilege::User => is_own(tree) && top().all(|path| is_own(&path)),
+            Privilege::Sudo => true,
+            Privilege::Root => layering.can_map(tree),
+        }
+}
+
+fn copy_tree(tree: &Path, store: &Path, sandbox: &Sandbox<'_>) -> Result<std::path::PathBuf> {
+    tracing::debug!("Copying {}, since it cannot be an overlay's lower layer", tree.display());
+    fs::create_dir(store).to(format_args!("create {}", store.display()))?;
+    let copy = store.join("copy");
+    let owners = if sandbox.caller.ids.uid == 0 { ",ownership" } else { "" };
+    let mut cp = host::tool_command(&host::find_tool("cp", "coreutils", sandbox.caller, tree)?);
+    cp.args(["-RP", "--reflink=auto", &format!("--preserve=mode,timestamps{owners}")]);
+    host::run_tool(cp.arg(tree).arg(&copy))?;
+    Ok(copy)
+}
+
+fn layers(overlay: &Overlay) -> awf_changes::Overlay {
+    let xattrs = if overlay.rootless { Xattrs::User } else { Xattrs::Trusted };
+    awf_changes::Overlay { upper: overlay.upper(), lowers: overlay.lowers(), xattrs }
+}
+
+fn plan_recovery(sandbox: &Sandbox<'_>) -> Result<Plan> {
+    let mut overlays = Vec::new();
+    for (index, tree) in sandbox.transaction.trees().iter().enumerate() {
+        let mut overlay = overlay(sandbox, index, tree);
+        let work = overlay.store.join("work").metadata().to("find the run's upper layer")?;
+        overlay.rootless = work.uid() != 0;
+        if !overlay.rootless && !sandbox.caller.has_root() {
+            return Err("the run was started with sudo, so recover it with sudo".to_owned().into());
+        }
+        let copy = overlay.store.join("copy");
+        overlay.lower = if copy.exists() { copy } else { overlay.lower };
+        overlays.push(layers(&overlay));
+    }
+    Ok(Plan { overlays, ..Plan::new(sandbox) })
+}
+
+fn memory_cgroup(sandbox: &Sandbox<'_>) -> Result<Option<Cgroup>> {
+    let Some(bytes) = sandbox.memory_limit else { return Ok(None) };
+    let limits = Limits { memory_bytes: Some(bytes), ..Limits::default() };
+    let hierarchy =
+        host::cgroups(sandbox.caller)?.filter(|found| found.enforceable(limits) == limits);
+    let hierarchy = hierarchy.ok_or_else(|| {
+        "--memory-limit needs a cgroup with the memory controller, and this user has none; \
+         run AWF with sudo, or under `systemd-run --user --scope`"
+            .to_owned()
+    })?;
+    Ok(Some(Cgroup::plan(&hierarchy, "awf-namespace", sandbox.transaction.id(), limits)))
+}
+
+/// The exporter's stream. If that ends early, reading fails with the exporter's reason.
+struct Exported {
+    stream: PipeReader,
+    errors: PipeReader,
+}
+
+impl Read for Exported {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match self.stream.read(into)? {
+            0 => match io::read_to_string(&mut self.errors)? {
+                reason if reason.is_empty() => Ok(0),
+                reason => Err(io::Error::other(reason)),
+            },
+            count => Ok(count),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! What a run asks of its runtime.
+
+use crate::HostView;
+use awf_gateway::Endpoint;
+use awf_sys::caller::Caller;
+use awf_sys::view::{Patch, Source, View};
+use awf_sys::{Context, Ids};
+use awf_workspace::{Transaction, Tree};
+use std::fmt::Write;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+pub struct Sandbox<'a> {
+    pub caller: &'a Caller,
+    pub transaction: &'a mut Transaction,
+    /// Only read the changes that this run left behind earlier.
+    pub recovering: bool,
+    /// Share the real workspace, with these paths in it read-only.
+    pub live: Option<&'a [PathBuf]>,
+    pub host: Option<&'a HostView>,
+    pub mounts: &'a [Mount],
+    /// Host paths that the guest must not see, wherever they lie.
+    pub masked: &'a [PathBuf],
+    pub files: &'a [GuestFile],
+    pub hosts: &'a [(Ipv4Addr, String)],
+    pub nameserver: Option<Ipv4Addr>,
+    pub endpoints: &'a [Endpoint],
+    pub local_ranges: &'a [(Ipv4Addr, u8)],
+    pub work_dir: Option<&'a Path>,
+    pub memory_limit: Option<u64>,
+    pub allow_user_namespaces: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct GuestFile {
+    pub path: PathBuf,
+    pub mode: u32,
+    pub contents: Vec<u8>,
+}
+
+/// A host path that the guest sees directly.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mount {
+    pub host: PathBuf,
+    pub guest: PathBuf,
+    pub writable: bool,
+}
+
+impl<'a> Sandbox<'a> {
+    /// A sandbox that runs no command and reaches nothing.
+    pub fn for_recovery(caller: &'a Caller, transaction: &'a mut Transaction) -> Self {
+        Self {
+            caller,
+            transaction,
+            recovering: true,
+            live: None,
+            host: None,
+            mounts: &[],
+            masked: &[],
+            files: &[],
+            hosts: &[],
+            nameserver: None,
+            endpoints: &[],
+            local_ranges: &[],
+            work_dir: None,
+            memory_limit: None,
+            allow_user_namespaces: false,
+        }
+    }
+
+    pub(crate) fn workspace(&self) -> &Path {
+        &self.transaction.trees()[0].path
+    }
+
+    /// Holds the guest's work until the change set is stored.
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.transaction.dir().join("scratch")
+    }
+
+    /// Holds what is of no use after the run.
+    pub(crate) fn throwaway(&self) -> PathBuf {
+        self.transaction.dir().join("work")
+    }
+
+    /// Who the agent acts for: the caller or, if that is root, the workspace's owner.
+    pub(crate) fn user(&self) -> awf_sys::Result<Ids> {
+        if self.caller.ids.uid != 0 {
+            return Ok(self.caller.ids);
+        }
+        Ok(Ids::owner_of(&self.workspace().metadata().to("read the workspace's owner")?))
+    }
+
+    /// Adds what every guest has, whatever its root holds.
+    pub(crate) fn furnish(&self, view: &mut View, user: Ids) {
+        view.add_kernel_interfaces();
+        if !self.workspace().starts_with("/workspace") {
+            view.add("/workspace", Source::Alias(self.workspace().to_owned()));
+        }
+        let own = self.system_files(user).map(|(path, text)| GuestFile {
+            path: path.into(),
+            mode: 0o644,
+            contents: text.into_bytes(),
+        });
+        for GuestFile { path, mode, contents } in own.into_iter().chain(self.files.iter().cloned())
+        {
+            // A workspace at such a place keeps its own files.
+            if !path.starts_with(self.workspace()) {
+                view.add(path, Source::File { mode, contents });
+            }
+        }
+    }
+
+    fn system_files(&self, Ids { uid, gid }: Ids) -> [(&'static str, String); 6] {
+        let name = match self.caller.name.to_string_lossy() {
+            name if (uid == 0) == (name == "root") => name,
+            _ => "awf".into(),
+        };
+        let home = self.caller.home.display();
+        let mut passwd = format!("{name}:x:{uid}:{gid}::{home}:/bin/sh\n");
+        let mut group = format!("{name}:x:{gid}:\n");
+        for (other, id) in [("root", 0), ("nobody", 65534)] {
+            if id != uid {
+                let _ = writeln!(passwd, "{other}:x:{id}:{id}::/nonexistent:/bin/false");
+            }
+            if id != gid {
+                let _ = writeln!(group, "{other}:x:{id}:");
+            }
+        }
+        let mut hosts = String::from("127.0.0.1 localhost awf\n");
+        hosts.extend(self.hosts.iter().map(|(address, name)| format!("{address} {name}\n")));
+        let resolver = self.nameserver.map_or_else(
+            || "# The guest has no DNS. The proxy resolves allowed names.\n".to_owned(),
+            |address| format!("nameserver {address}\n"),
+        );
+        [
+            ("/etc/passwd", passwd),
+            ("/etc/group", group),
+            ("/etc/hosts", hosts),
+            ("/etc/hostname", "awf\n".into()),
+            ("/etc/resolv.conf", resolver),
+            ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+        ]
+    }
+}
+
+/// The files of a tree that the guest sees with other contents.
+pub(crate) fn overrides(tree: &Tree) -> impl Iterator<Item = Patch> {
+    let patch = |(path, contents): &(PathBuf, Vec<u8>)| Patch {
+        path: path.clone(),
+        contents: Some(contents.clone()),
+    };
+    tree.overrides.iter().map(patch)
+}

@@ -1,0 +1,158 @@
+//! A client for a VMM's HTTP API. A guest may have taken the VMM over, so replies are bounded.
+
+use crate::{Error, Result};
+use awf_sys::process::first_ready;
+use serde_json::Value;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+const MAX_REPLY: usize = 1 << 20;
+
+pub struct Api<'a> {
+    pub vmm: &'static str,
+    pub socket: PathBuf,
+    /// Readable once the VMM has exited.
+    pub process: BorrowedFd<'a>,
+    pub patience: Duration,
+}
+
+impl Api<'_> {
+    pub fn get(&self, path: &str) -> Result<Vec<u8>> {
+        self.request("GET", path, None)
+    }
+
+    pub fn put(&self, path: &str, body: Option<&Value>) -> Result<()> {
+        self.request("PUT", path, body).map(drop)
+    }
+
+    fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
+        let failed =
+            |reason| Error::Api { vmm: self.vmm, request: format!("{method} {path}"), reason };
+        let body = body.map(Value::to_string).unwrap_or_default();
+        let length = match body.len() {
+            0 => String::new(),
+            length => format!("Content-Type: application/json\r\nContent-Length: {length}\r\n"),
+        };
+        let request = format!("{method} {path} HTTP/1.1\r\nHost: localhost\r\n{length}\r\n{body}");
+        match exchange(self.connect()?, request.as_bytes(), self.patience) {
+            Ok((200..300, reply)) => Ok(reply),
+            Ok((status, reply)) => Err(failed(format!("status {status}: {}", explanation(&reply)))),
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                Err(failed(format!("no reply within {} ms", self.patience.as_millis())))
+            }
+            Err(error) => Err(failed(error.to_string())),
+        }
+    }
+
+    /// Neither VMM announces its socket, so this tries until it is there.
+    fn connect(&self) -> Result<UnixStream> {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            if let Ok(stream) = UnixStream::connect(&self.socket) {
+                return Ok(stream);
+            }
+            if first_ready(&[self.process], Some(Duration::from_micros(500)))?.is_some() {
+                return Err(Error::VmmExited(self.vmm));
+            }
+            if Instant::now() > deadline {
+                let what = format!("the {} API socket was not ready", self.vmm);
+                return Err(Error::TimedOut { what, limit: self.patience });
+            }
+        }
+    }
+}
+
+fn exchange(
+    mut stream: UnixStream,
+    request: &[u8],
+    patience: Duration,
+) -> io::Result<(u16, Vec<u8>)> {
+    let deadline = Instant::now() + patience;
+    stream.set_write_timeout(Some(patience))?;
+    stream.write_all(request)?;
+    let (mut reply, mut chunk) = (Vec::new(), [0; 16 << 10]);
+    loop {
+        let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
+        stream.set_read_timeout(Some(left.ok_or(ErrorKind::TimedOut)?))?;
+        match stream.read(&mut chunk)? {
+            0 => return Err(io::Error::other("the connection closed before the reply ended")),
+            count if reply.len() + count > MAX_REPLY => {
+                return Err(io::Error::other("the reply is larger than 1 MiB"));
+            }
+            count => reply.extend(&chunk[..count]),
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut head = httparse::Response::new(&mut headers);
+        if let httparse::Status::Complete(start) = head.parse(&reply).map_err(io::Error::other)? {
+            let length =
+                head.headers.iter().find(|h| h.name.eq_ignore_ascii_case("content-length"));
+            let length =
+                length.map_or(Ok(0), |header| String::from_utf8_lossy(header.value).parse());
+            if reply.len() - start >= length.map_err(io::Error::other)? {
+                return Ok((head.code.unwrap_or_default(), reply[start..].to_vec()));
+            }
+        }
+    }
+}
+
+/// Cloud Hypervisor sends a list of causes, and Firecracker a `fault_message`.
+fn explanation(reply: &[u8]) -> String {
+    let json = serde_json::from_slice(reply).unwrap_or(Value::Null);
+    match (json.as_array(), json["fault_message"].as_str()) {
+        (Some(causes), _) => causes.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(": "),
+        (_, Some(message)) => message.to_owned(),
+        _ => String::from_utf8_lossy(reply).into_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixListener;
+
+    fn ask(reply: Option<Vec<u8>>) -> std::result::Result<Vec<u8>, String> {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("api");
+        if let Some(reply) = reply {
+            let listener = UnixListener::bind(&socket).unwrap();
+            std::thread::spawn(move || {
+                let mut stream = listener.accept()?.0;
+                stream.write_all(&reply)?;
+                io::copy(&mut stream, &mut io::sink())
+            });
+        }
+        let (alive, _held) = io::pipe().unwrap();
+        let api = Api {
+            vmm: "VMM",
+            socket,
+            process: alive.as_fd(),
+            patience: Duration::from_millis(500),
+        };
+        api.get("/x").map_err(|error| error.to_string())
+    }
+
+    fn reply(status: u16, body: &str) -> Option<Vec<u8>> {
+        Some(format!("HTTP/1.1 {status} \r\nContent-Length: {}\r\n\r\n{body}", body.len()).into())
+    }
+
+    #[test]
+    fn a_chain_of_causes_becomes_one_message() {
+        assert_eq!(ask(reply(200, "{}")).unwrap(), b"{}");
+        let chained = ask(reply(500, r#"["no boot","no kernel"]"#)).unwrap_err();
+        assert_eq!(chained, "VMM API request GET /x failed: status 500: no boot: no kernel");
+        assert!(ask(reply(400, r#"{"fault_message":"bad"}"#)).unwrap_err().ends_with("400: bad"));
+    }
+
+    #[test]
+    fn replies_are_bounded_in_size_and_time() {
+        assert!(
+            ask(reply(200, &"x".repeat(MAX_REPLY))).unwrap_err().ends_with("larger than 1 MiB")
+        );
+        assert!(ask(Some(b"HTTP/1.1 2".into())).unwrap_err().ends_with("no reply within 500 ms"));
+        assert_eq!(ask(None).unwrap_err(), "the VMM API socket was not ready within 500 ms");
+    }
+}

@@ -1,0 +1,262 @@
+//! What the virtual machine runtimes share. Each VMM's module holds only its own differences.
+
+mod api;
+mod cloud_hypervisor;
+mod disks;
+mod firecracker;
+mod plan;
+mod preflight;
+mod qemu;
+mod recorder;
+
+pub use cloud_hypervisor::VERSION as CLOUD_HYPERVISOR_VERSION;
+pub use firecracker::VERSION as FIRECRACKER_VERSION;
+pub use preflight::{Accelerator, Engine, Settings, host_checks};
+
+use crate::artifact::Verified;
+use crate::keeper::{GUEST_ADDRESS, GUEST_MAC, HOST_ADDRESS, LINK_PREFIX, TAP};
+use crate::session::PATIENCE;
+use crate::{Connection, Error, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session};
+use api::Api;
+use awf_protocol::message::Troubles;
+use awf_sys::Context;
+use awf_sys::cgroup::{Cgroup, Limits};
+use awf_sys::fs::{fd_path, locate};
+use awf_sys::launch::Launch;
+use awf_sys::process::first_ready;
+use awf_sys::signal::Signals;
+use disks::Disk;
+use recorder::Recorder;
+use serde_json::{Value, json};
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Paths as the VMM sees them.
+const KERNEL: &str = "/kernel";
+const INITRAMFS: &str = "/initramfs";
+const RUN_DIR: &str = "/run";
+const API_SOCKET: &str = "api.sock";
+/// A guest's connection to port N arrives at this name followed by `_N`.
+const VSOCK: &str = "vsock";
+const GUEST_CID: u32 = 3;
+
+/// The machine that a VMM is asked for.
+struct Shape {
+    id: String,
+    vcpus: u32,
+    memory_mib: u32,
+    disks: Vec<Disk>,
+}
+
+/// The files in which a VMM's output is kept.
+struct Outputs {
+    stdout: &'static str,
+    stderr: &'static str,
+    /// Made as FIFOs in the run directory.
+    files: &'static [&'static str],
+    /// Which of them is the guest's console.
+    console: &'static str,
+}
+
+trait Vmm {
+    fn title(&self) -> &'static str;
+    fn name(&self) -> &'static str;
+    fn outputs(&self) -> Outputs;
+
+    /// Completes a launch whose view holds the guest's files.
+    fn complete(&self, shape: &Shape, launch: &mut Launch);
+
+    /// Configures and boots a VMM that does not boot by itself.
+    fn boot(&self, _shape: &Shape, _api: &Api<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Asks the live VMM about itself, for diagnostics.
+    fn inspect(&self, _api: &Api<'_>) -> Vec<(&'static str, Vec<u8>)> {
+        Vec::new()
+    }
+
+    /// Asks the VMM to exit, and returns how long to wait for that.
+    fn shut_down(&self, _api: &Api<'_>) -> Duration {
+        Duration::ZERO
+    }
+}
+
+/// The kernel's command line. `link` is the supervisor's argument.
+fn kernel_arguments(own: &str, link: &str) -> String {
+    format!("console=ttyS0 quiet panic=0 8250.nr_uarts=1 no_timer_check {own} -- {link}")
+}
+
+pub struct VirtualMachine {
+    vmm: Box<dyn Vmm>,
+    settings: Settings,
+    kernel: Verified,
+    rootfs: Verified,
+    supervisor: Verified,
+    tools: disks::Tools,
+    nft: PathBuf,
+    planned: Option<Planned>,
+    running: Option<Running>,
+}
+
+struct Planned {
+    shape: Shape,
+    run_dir: PathBuf,
+    /// Who the VMM runs as.
+    owner: awf_sys::Ids,
+    cgroup: Option<Cgroup>,
+    limits: Limits,
+    network: Value,
+    keepable: Vec<(&'static str, String)>,
+}
+
+struct Running {
+    run_dir: OwnedFd,
+    process: OwnedFd,
+    recorder: Recorder,
+}
+
+impl VirtualMachine {
+    fn api<'a>(&self, running: &'a Running) -> Api<'a> {
+        Api {
+            vmm: self.vmm.title(),
+            socket: fd_path(&running.run_dir).join(API_SOCKET),
+            process: running.process.as_fd(),
+            patience: self.settings.api_timeout,
+        }
+    }
+
+    fn summary(&self, planned: &Planned) -> Value {
+        let limits = planned.limits;
+        json!({
+            "runtime": self.vmm.name(),
+            "runId": planned.shape.id,
+            "vcpuCount": planned.shape.vcpus,
+            "memoryMib": planned.shape.memory_mib,
+            "uid": planned.owner.uid,
+            "gid": planned.owner.gid,
+            "runDirectory": planned.run_dir.to_string_lossy(),
+            "limits": { "memoryBytes": limits.memory_bytes, "cpus": limits.cpus, "pids": limits.pids },
+            "sha256": {
+                "kernel": self.kernel.sha256(),
+                "rootfs": self.rootfs.sha256(),
+                "supervisor": self.supervisor.sha256(),
+            },
+        })
+    }
+}
+
+impl Runtime for VirtualMachine {
+    fn name(&self) -> &'static str {
+        self.vmm.name()
+    }
+
+    fn shows_host_tools(&self) -> bool {
+        false
+    }
+
+    fn title(&self) -> &'static str {
+        self.vmm.title()
+    }
+
+    fn is_virtual_machine(&self) -> bool {
+        true
+    }
+
+    fn plan(&mut self, sandbox: &Sandbox<'_>) -> Result<Plan> {
+        let (plan, planned) = plan::plan(self, sandbox)?;
+        self.planned = Some(planned);
+        Ok(plan)
+    }
+
+    fn start(
+        &mut self,
+        sandbox: &mut Sandbox<'_>,
+        keeper: &Keeper,
+        signals: &Signals,
+    ) -> Result<Option<Connection>> {
+        let planned = self.planned.as_ref().expect("a runtime is planned before it is started");
+        disks::create(self, sandbox, planned.owner)?;
+
+        // By descriptor, because a socket's path is limited to 107 bytes.
+        let run_dir = locate(&planned.run_dir)?;
+        let socket = fd_path(&run_dir).join(format!("{VSOCK}_{}", awf_protocol::VSOCK_PORT));
+        let listener = UnixListener::bind(&socket).to("listen for the guest")?;
+        disks::give(&socket, planned.owner)?;
+        let (mut recorder, ends) =
+            Recorder::new(&self.vmm.outputs(), &fd_path(&run_dir), planned.owner)?;
+        let process = keeper.launch(0, &ends.each_ref().map(AsFd::as_fd))?;
+        recorder.start(process.try_clone().to("watch the VMM")?);
+        self.running = Some(Running { run_dir, process, recorder });
+        let running = self.running.as_ref().expect("set just above");
+
+        self.vmm.boot(&planned.shape, &self.api(running))?;
+        let machine = Some(plan::machine(sandbox, &planned.shape)?);
+        match first_ready(
+            &[signals.as_fd(), listener.as_fd(), running.process.as_fd()],
+            Some(PATIENCE),
+        )? {
+            Some(0) => Err(Error::Interrupted(signals.next()?)),
+            // The listener closes here, so nothing else in the guest can connect.
+            Some(1) => Ok(Some(Connection {
+                stream: listener.accept().to("accept the guest")?.0,
+                machine,
+            })),
+            Some(_) => Err(Error::VmmExited(self.vmm.title())),
+            None => Err(Error::TimedOut { what: "the guest did not boot".into(), limit: PATIENCE }),
+        }
+    }
+
+    fn changes(&mut self, _: &Keeper, session: Option<&Session>) -> Result<Box<dyn Read>> {
+        let session = session.filter(|session| session.has_exited() || !session.has_started());
+        Ok(Box::new(session.ok_or(awf_protocol::Error::Closed)?.export()))
+    }
+
+    fn stop(&mut self, keeper: &Keeper, collect_diagnostics: bool) -> Result<Remains> {
+        let Some(planned) = self.planned.take() else { return Ok(Remains::default()) };
+        let mut remains = Remains::default();
+        if let Some(running) = self.running.take() {
+            let api = self.api(&running);
+            if collect_diagnostics {
+                remains.diagnostics = self.vmm.inspect(&api);
+            }
+            let grace = self.vmm.shut_down(&api);
+            first_ready(&[running.process.as_fd()], Some(grace))?;
+            keeper.stop(0, grace)?;
+            // A VMM may hold back console output until it exits.
+            let outputs = running.recorder.finish();
+            remains.last_words = recorder::last_words(&self.vmm.outputs(), &outputs);
+            remains.diagnostics.extend(outputs.into_iter().filter(|_| collect_diagnostics));
+        }
+        if collect_diagnostics {
+            let pretty = |value: &Value| format!("{value:#}\n").into_bytes();
+            remains.diagnostics.extend([
+                ("runtime.json", pretty(&self.summary(&planned))),
+                ("network-plan.json", pretty(&planned.network)),
+                ("network-diagnostics.txt", keeper.describe_network()?),
+            ]);
+        }
+        let out_of_memory = planned.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
+        let troubles = Troubles { out_of_memory, ..Troubles::default() };
+        Ok(Remains { troubles, keepable: planned.keepable, ..remains })
+    }
+}
+
+fn network_plan(sandbox: &Sandbox<'_>, namespace: Option<&str>) -> Value {
+    let endpoint = |at: &awf_gateway::Endpoint| {
+        let protocol = format!("{:?}", at.transport).to_lowercase();
+        json!({ "ip": at.address.ip(), "port": at.address.port(), "protocol": protocol })
+    };
+    json!({
+        "namespaceName": namespace,
+        "tapName": TAP,
+        "guestIp": GUEST_ADDRESS,
+        "guestMac": GUEST_MAC,
+        "guestGatewayIp": HOST_ADDRESS,
+        "guestPrefixLength": LINK_PREFIX,
+        "allowedEndpoints": sandbox.endpoints.iter().map(endpoint).collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,126 @@
+//! Checks the host and the artifacts before anything starts, and reports every problem at once.
+
+use super::cloud_hypervisor::{self, CloudHypervisor};
+use super::firecracker::{self, Firecracker};
+use super::qemu::Qemu;
+use super::{VirtualMachine, Vmm, disks};
+use crate::artifact::{Declared, Verifier};
+use crate::host::{self, Check};
+use crate::{Problems, Result};
+use awf_sys::caller::Caller;
+use std::path::Path;
+use std::time::Duration;
+
+const READ: u32 = 4;
+const EXECUTE: u32 = 5;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub engine: Engine,
+    pub kernel: Declared,
+    pub rootfs: Declared,
+    pub supervisor: Declared,
+    pub vcpus: u32,
+    pub memory_mib: u32,
+    pub api_timeout: Duration,
+    pub max_workspace_bytes: u64,
+    /// The size of the scratch disk, which takes everything that the guest writes.
+    pub disk_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Engine {
+    Firecracker { binary: Declared, jailer: Declared },
+    CloudHypervisor { binary: Declared },
+    Qemu(Accelerator),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accelerator {
+    Kvm,
+    Tcg,
+}
+
+impl Engine {
+    pub fn title(&self) -> &'static str {
+        match self {
+            Self::Firecracker { .. } => "Firecracker",
+            Self::CloudHypervisor { .. } => "Cloud Hypervisor",
+            Self::Qemu(_) => "QEMU",
+        }
+    }
+}
+
+/// What an engine needs of the kernel and the processor, each by name.
+pub fn host_checks(engine: &Engine, caller: &Caller) -> Vec<(&'static str, Check)> {
+    let title = engine.title();
+    let mut checks = vec![("/dev/net/tun", host::tun_device(caller)), ("seccomp", host::seccomp())];
+    if !matches!(engine, Engine::Qemu(Accelerator::Tcg)) {
+        checks.push(("/dev/kvm", host::open_kvm(title, caller).map(drop)));
+        checks.push(("hardware virtualisation", host::hardware_virtualisation(title)));
+    }
+    if matches!(engine, Engine::CloudHypervisor { .. }) {
+        checks.extend([("cgroup v2", host::cgroup_v2(title)), ("Landlock", host::landlock())]);
+    }
+    if !matches!(engine, Engine::Firecracker { .. }) {
+        let other = || format!("{title} is supported only on x86_64; use Firecracker on this host");
+        checks.push(("architecture", cfg!(target_arch = "x86_64").then_some(()).ok_or_else(other)));
+    }
+    checks
+}
+
+impl VirtualMachine {
+    pub fn preflight(
+        settings: Settings,
+        verifier: &Verifier<'_>,
+        workspace: &Path,
+    ) -> Result<Self> {
+        let mut problems = Problems::default();
+        for (_, check) in host_checks(&settings.engine, verifier.caller) {
+            problems.check(check);
+        }
+        let tool = |name, package| host::find_tool(name, package, verifier.caller, workspace);
+        let nft = problems.check(tool("nft", "nftables"));
+        let mke2fs = problems.check(tool("mke2fs", "e2fsprogs"));
+        let mkfs_erofs = problems.check(tool("mkfs.erofs", "erofs-utils"));
+
+        let mut program = |declared, product, pin| {
+            let verified = verifier.verify(declared, EXECUTE);
+            problems.check(verified.and_then(|verified| verified.pinned_to(product, pin)))
+        };
+        let vmm: Option<Box<dyn Vmm>> = match &settings.engine {
+            Engine::Firecracker { binary, jailer } => {
+                let binary = program(binary, "Firecracker", firecracker::VERSION);
+                let jailer = program(jailer, "The Firecracker jailer", firecracker::VERSION);
+                binary
+                    .zip(jailer)
+                    .map(|(binary, jailer)| Box::new(Firecracker { binary, jailer }) as _)
+            }
+            Engine::CloudHypervisor { binary } => {
+                let binary = program(binary, "Cloud Hypervisor", cloud_hypervisor::VERSION);
+                binary.map(|binary| Box::new(CloudHypervisor { binary }) as _)
+            }
+            &Engine::Qemu(accelerator) => {
+                let binary = problems.check(tool("qemu-system-x86_64", "qemu-system-x86"));
+                binary.map(|binary| Box::new(Qemu { binary, accelerator }) as _)
+            }
+        };
+        let [kernel, rootfs, supervisor] =
+            [&settings.kernel, &settings.rootfs, &settings.supervisor]
+                .map(|declared| problems.check(verifier.verify(declared, READ)));
+        let assemble = || {
+            Some(Self {
+                vmm: vmm?,
+                kernel: kernel?,
+                rootfs: rootfs?,
+                supervisor: supervisor?,
+                tools: disks::Tools { mke2fs: mke2fs?, mkfs_erofs: mkfs_erofs? },
+                nft: nft?,
+                settings,
+                planned: None,
+                running: None,
+            })
+        };
+        Ok(problems.or_value(assemble())?)
+    }
+}

@@ -1,0 +1,90 @@
+//! AWF's own messages, on standard error.
+
+use std::fmt::{self, Write as _};
+use std::io::Write as _;
+use std::sync::atomic::{AtomicU8, Ordering};
+use tracing::{Event, Metadata, span};
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Debug,
+    #[default]
+    Info,
+    Warn,
+    Error,
+}
+
+static LEVEL: AtomicU8 = AtomicU8::new(Level::Info as u8);
+
+pub fn install() {
+    // A program that embeds AWF may have a subscriber of its own.
+    let _ = tracing::subscriber::set_global_default(Printer);
+}
+
+pub fn set_level(level: Level) {
+    LEVEL.store(level as u8, Ordering::Relaxed);
+}
+
+struct Printer;
+
+impl tracing::Subscriber for Printer {
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> tracing::subscriber::Interest {
+        tracing::subscriber::Interest::sometimes()
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        let level = match *metadata.level() {
+            tracing::Level::ERROR => Level::Error,
+            tracing::Level::WARN => Level::Warn,
+            tracing::Level::INFO => Level::Info,
+            _ => Level::Debug,
+        };
+        // Libraries log what passes through them, and that may be a credential.
+        let is_ours = metadata.is_event() && metadata.target().starts_with("awf");
+        is_ours && level as u8 >= LEVEL.load(Ordering::Relaxed)
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let mut message = String::new();
+        event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| {
+            let _ = write!(message, "{value:?}");
+        });
+        let _ = std::io::stderr()
+            .write_all(render(event.metadata().level().as_str(), &message).as_bytes());
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+/// Messages quote guests. Every line gets the prefix and no control character survives, so the
+/// text can drive neither a terminal nor a CI runner.
+fn render(level: &str, message: &str) -> String {
+    let mut text = String::new();
+    for line in message.lines() {
+        let _ = write!(text, "[{level}] ");
+        for character in line.replace("##[", "# #[").chars() {
+            match character {
+                '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                    text.extend(character.escape_default())
+                }
+                _ if character.is_control() => text.extend(character.escape_default()),
+                _ => text.push(character),
+            }
+        }
+        text.push('\n');
+    }
+    text
+}
+
+#[test]
+fn quoted_text_stays_text() {
+    assert_eq!(render("WARN", "a\x1b[2J\r\n::error::b"), "[WARN] a\\u{1b}[2J\n[WARN] ::error::b\n");
+}

@@ -1,0 +1,279 @@
+//! Turns settings into what the runtime, the gateway and the command need. Nothing starts here.
+
+use crate::host::Host;
+use crate::options::{Options, credentials, network, workspace};
+use anyhow::{Context, Result, ensure};
+use awf_credentials::{API_PROXY_ADDRESS, API_PROXY_PORTS, Credentials};
+use awf_gateway::{Endpoint, Gateway, GuestSetup};
+use awf_protocol::message::Job;
+use awf_runtime::{GuestFile, HostView, Mount, Runtime, Sandbox};
+use awf_workspace::{Begin, Transaction};
+use std::ffi::OsString;
+use std::fs;
+use std::io::IsTerminal;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::{Path, PathBuf};
+
+const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The host directories of a run, all canonical.
+pub struct Places {
+    pub workspace: PathBuf,
+    mounts: Vec<Mount>,
+    logs_dir: Option<PathBuf>,
+    audit_dir: Option<PathBuf>,
+    work_dir: Option<PathBuf>,
+    /// AWF's own files.
+    masked: Vec<PathBuf>,
+}
+
+impl Places {
+    pub fn resolve(host: &Host, options: &Options) -> Result<Self> {
+        let workspace = options.workspace.locate(host)?;
+        host.ensure_narrow(&workspace, "the workspace")?;
+        let output = |dir: Option<&Path>| dir.map(create).transpose();
+        let audit_dir =
+            options.logging.audit_dir.as_deref().or(host.variable("AWF_AUDIT_DIR").map(Path::new));
+        let (logs_dir, audit_dir) =
+            (output(options.logging.proxy_logs_dir.as_deref())?, output(audit_dir)?);
+        let work_dir = output(options.container.work_dir.as_deref())?;
+        host.store()?;
+        let state_dir = host.state_dir.canonicalize()?;
+        ensure!(
+            !state_dir.starts_with(&workspace),
+            "the workspace holds AWF's state directory {}; point XDG_STATE_HOME elsewhere",
+            state_dir.display()
+        );
+        let own = [&host.config_dir, &host.state_dir, &host.data_dir, &host.cache_dir];
+        let mut masked: Vec<_> = own.into_iter().flat_map(|dir| dir.canonicalize()).collect();
+        masked.extend([&logs_dir, &audit_dir, &work_dir].into_iter().flatten().cloned());
+        ensure!(
+            !masked.contains(&workspace),
+            "logs and work files need a directory other than the workspace itself"
+        );
+        // Outputs that are put around the workspace, in /tmp say, are not in the guest's view.
+        masked.retain(|dir| !workspace.starts_with(dir));
+        Ok(Self {
+            workspace,
+            mounts: options.container.mounts(host)?,
+            logs_dir,
+            audit_dir,
+            work_dir,
+            masked,
+        })
+    }
+}
+
+fn create(dir: &Path) -> Result<PathBuf> {
+    let created = fs::create_dir_all(dir).and_then(|()| dir.canonicalize());
+    created.with_context(|| format!("cannot create {}", dir.display()))
+}
+
+pub struct Prepared {
+    pub transaction: Transaction,
+    /// In live mode, the paths that stay read-only.
+    pub live: Option<Vec<PathBuf>>,
+    pub audit_dir: PathBuf,
+    places: Places,
+    view: HostView,
+    files: Vec<GuestFile>,
+    network: GuestSetup,
+    endpoints: Vec<Endpoint>,
+    local_ranges: Vec<(Ipv4Addr, u8)>,
+}
+
+impl Prepared {
+    pub fn new(
+        host: &Host,
+        options: &Options,
+        command: &[OsString],
+        places: Places,
+        runtime: &dyn Runtime,
+    ) -> Result<(Self, Gateway, Job)> {
+        let (home, is_vm) = (&host.caller.home, runtime.is_virtual_machine());
+        let credentials = credentials::credentials(options, host)?;
+        let mut config = network::gateway_config(options, host)?;
+        let view = match runtime.shows_host_tools() {
+            true => HostView::survey(home, &places.workspace, &host.environment),
+            false => HostView::default(),
+        };
+        let is_live = options.workspace.mode == Some(workspace::Mode::Live);
+        let live =
+            is_live.then(|| awf_workspace::protected_paths(&places.workspace)).transpose()?;
+        let transaction = begin(host, options, command, &places, &view, &credentials, is_vm)?;
+
+        let record_logs = transaction.dir().join("logs");
+        config.logs_dir = places.logs_dir.clone().unwrap_or_else(|| record_logs.clone());
+        let audit_dir = places.audit_dir.clone().unwrap_or(record_logs);
+        config.audit_dir = Some(audit_dir.clone());
+        let mut files: Vec<_> = (credentials.home_files().into_iter())
+            .map(|file| GuestFile {
+                path: home.join(file.path),
+                mode: file.mode,
+                contents: file.bytes,
+            })
+            .collect();
+        let git = awf_workspace::guest_git_config(
+            home,
+            host.variable("XDG_CONFIG_HOME").map(Path::new),
+            is_vm,
+        );
+        files.push(GuestFile { path: home.join(".gitconfig"), mode: 0o644, contents: git });
+
+        let open = || {
+            config.credentials = credentials.clone();
+            let gateway = Gateway::open(config)?;
+            let network = gateway.guest();
+            let mut job = job(host, options, command, &places.workspace);
+            let mut set = variables(host, options, &job, &places.workspace, is_vm);
+            set.extend(view.environment().iter().cloned());
+            set.extend(network.env.iter().map(|(name, value)| (name.into(), value.into())));
+            let requests = credentials::requests(options);
+            let environment = credentials.guest_environment(
+                runtime.title(),
+                set,
+                &requests,
+                &host.environment,
+            )?;
+            job.environment = environment.into_iter().collect();
+            anyhow::Ok((gateway, network, job))
+        };
+        let (gateway, mut network, job) = match open() {
+            Ok(opened) => opened,
+            Err(error) => {
+                transaction.abandon();
+                return Err(error);
+            }
+        };
+        for warning in gateway.warnings() {
+            tracing::warn!("{warning}");
+        }
+        let shared = std::mem::take(&mut network.files).into_iter();
+        files.extend(shared.map(|(path, contents)| GuestFile { path, mode: 0o644, contents }));
+        let (endpoints, local_ranges) = (gateway.endpoints(), gateway.local_ranges());
+        let prepared = Self {
+            transaction,
+            live,
+            audit_dir,
+            places,
+            view,
+            files,
+            network,
+            endpoints,
+            local_ranges,
+        };
+        Ok((prepared, gateway, job))
+    }
+
+    pub fn sandbox<'a>(&'a mut self, host: &'a Host, options: &Options) -> Sandbox<'a> {
+        Sandbox {
+            live: self.live.as_deref(),
+            host: Some(&self.view),
+            mounts: &self.places.mounts,
+            masked: &self.places.masked,
+            files: &self.files,
+            hosts: &self.network.hosts,
+            nameserver: self.network.nameserver,
+            endpoints: &self.endpoints,
+            local_ranges: &self.local_ranges,
+            work_dir: self.places.work_dir.as_deref(),
+            memory_limit: options.container.memory_limit.map(u64::from),
+            allow_user_namespaces: options.container.allow_user_namespaces,
+            recovering: false,
+            ..Sandbox::for_recovery(&host.caller, &mut self.transaction)
+        }
+    }
+
+    /// This process reads the guest's bytes from here on, so it may write only where a run must.
+    pub fn confine_this_process(&self, host: &Host) -> Result<()> {
+        let trees = self.transaction.trees().iter().map(|tree| tree.path.clone());
+        let mut writable = vec![host.state_dir.clone(), self.audit_dir.clone(), "/dev/null".into()];
+        writable.extend(trees.chain(self.places.work_dir.clone()));
+        Ok(awf_sys::confine::restrict_files(&["/".into()], &writable)?)
+    }
+}
+
+fn begin(
+    host: &Host,
+    options: &Options,
+    command: &[OsString],
+    places: &Places,
+    view: &HostView,
+    credentials: &Credentials,
+    is_vm: bool,
+) -> Result<Transaction> {
+    let mut id = [0; 6];
+    rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())?;
+    let inside = places.masked.iter().filter_map(|dir| dir.strip_prefix(&places.workspace).ok());
+    Ok(host.store()?.begin(Begin {
+        run_id: hex::encode(id),
+        workspace: places.workspace.clone(),
+        command: command
+            .iter()
+            .map(|word| credentials.redact(&word.to_string_lossy()).into())
+            .collect(),
+        runtime: options.container.container_runtime.unwrap_or_default().to_string(),
+        hide_paths: inside.map(Path::to_owned).collect(),
+        visible: view.roots(),
+        masked: places.masked.clone(),
+        home: Some(host.caller.home.clone()),
+        search_whole_tree: is_vm || host.variable("CI").is_some(),
+        ..options.workspace.begin()?
+    })?)
+}
+
+/// The job, with its environment still empty.
+fn job(host: &Host, options: &Options, command: &[OsString], workspace: &Path) -> Job {
+    let container = &options.container;
+    let is_interactive = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    rustix::process::umask(umask);
+    let current = std::env::current_dir().ok().filter(|dir| dir.starts_with(workspace));
+    let start = current.filter(|_| host.variable("GITHUB_WORKSPACE").is_none());
+    Job {
+        command: command.to_vec(),
+        environment: Vec::new(),
+        directory: container
+            .container_work_dir
+            .as_ref()
+            .map(|dir| workspace.join(dir))
+            .or(start)
+            .unwrap_or_else(|| workspace.to_owned()),
+        umask: umask.bits(),
+        max_processes: container.pids_limit.map_or(4096, std::num::NonZeroU32::get),
+        terminal: (container.tty || is_interactive).then(awf_runtime::terminal_size),
+        proxy: awf_gateway::PROXY_ADDRESS,
+        api_proxy: SocketAddrV4::new(API_PROXY_ADDRESS, API_PROXY_PORTS[0]),
+        watch: Default::default(),
+    }
+}
+
+/// The variables that describe the guest to itself.
+fn variables(
+    host: &Host,
+    options: &Options,
+    job: &Job,
+    workspace: &Path,
+    is_vm: bool,
+) -> Vec<(OsString, OsString)> {
+    let runtime = options.container.container_runtime.unwrap_or_default().to_string();
+    let mut set: Vec<(&str, OsString)> = vec![
+        ("PATH", STANDARD_PATH.into()),
+        ("HOME", host.caller.home.clone().into()),
+        ("PWD", job.directory.clone().into()),
+        ("GITHUB_WORKSPACE", workspace.into()),
+        ("AWF_WORKDIR", job.directory.clone().into()),
+        ("AWF_RUNTIME", runtime.into()),
+    ];
+    match job.terminal {
+        None => set.push(("NO_COLOR", "1".into())),
+        Some(_) => {
+            set.push(("TERM", host.variable("TERM").unwrap_or("xterm-256color".as_ref()).into()))
+        }
+    }
+    if host.caller.ids.uid == 0 && !is_vm {
+        // Claude Code refuses to work unattended as uid 0 unless told that this is a sandbox.
+        set.push(("IS_SANDBOX", "1".into()));
+    }
+    set.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}

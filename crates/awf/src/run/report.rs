@@ -1,0 +1,116 @@
+//! What the run says at its end, and its exit code.
+
+use super::guest::{Ended, Work};
+use crate::FAILURE;
+use crate::options::Options;
+use crate::options::container::RuntimeName;
+use anyhow::Result;
+use awf_protocol::message::Exit;
+use awf_runtime::{Ending, Error};
+use awf_workspace::{CopyBack, Transaction};
+use tracing::{debug, error, info, warn};
+
+const TIMED_OUT: u8 = 124;
+
+pub fn traffic(summary: Result<awf_gateway::Summary>) {
+    match summary {
+        Ok(summary) => {
+            summary.report().iter().for_each(|line| warn!("{line}"));
+            info!("{}", summary.api);
+        }
+        Err(error) => error!("{error:#}"),
+    }
+}
+
+/// Says how the command ended, and returns the exit code for that.
+pub fn ending(
+    runtime: RuntimeName,
+    options: &Options,
+    execution: awf_runtime::Result<Exit>,
+    ended: &Ended,
+) -> u8 {
+    let signalled = |number: i32| u8::try_from(128 + number).unwrap_or(FAILURE);
+    let exit = match execution {
+        Ok(exit) => Some(exit),
+        Err(Error::Interrupted(number)) => return signalled(number),
+        Err(error) => {
+            let stage = if ended.work == Work::None { "start" } else { "finish" };
+            error!("[{runtime}] The command did not {stage}: {}", awf_sys::chain(&error));
+            if !ended.remains.last_words.is_empty() {
+                error!("[{runtime}] The guest's last output:\n{}", ended.remains.last_words);
+            }
+            None
+        }
+    };
+    troubles(runtime, exit.unwrap_or_default(), ended);
+    match (&ended.ending, exit) {
+        (Some(Ending::Signalled(number)), _) => signalled(*number),
+        (Some(Ending::TimedOut), _) => {
+            let minutes = options.container.agent_timeout.map_or(0, std::num::NonZeroU32::get);
+            warn!("[{runtime}] Agent command timed out after {minutes} min (--agent-timeout)");
+            TIMED_OUT
+        }
+        (Some(Ending::Stopped(reason)), _) => {
+            error!("[{runtime}] Ended the command: {reason}");
+            FAILURE
+        }
+        (_, Some(Exit { code, .. })) if runtime == RuntimeName::Namespace => {
+            debug!("[{runtime}] Agent command exited with code {code}");
+            code
+        }
+        (_, Some(Exit { code, .. })) => {
+            info!("[{runtime}] Agent command exited with code {code}");
+            code
+        }
+        (_, None) => FAILURE,
+    }
+}
+
+fn troubles(runtime: RuntimeName, Exit { troubles, .. }: Exit, ended: &Ended) {
+    if troubles.out_of_memory || ended.remains.troubles.out_of_memory {
+        let size = if runtime == RuntimeName::Namespace {
+            String::new()
+        } else {
+            format!("--{runtime}-memory-mib and any ")
+        };
+        warn!("The guest ran out of memory and a process was killed; raise {size}--memory-limit");
+    }
+    if troubles.out_of_disk {
+        warn!("The guest's disk filled up; raise --disk-size");
+    }
+    if troubles.user_namespace_refused {
+        warn!(
+            "The command was refused a user namespace, as an agent's own sandbox needs; turn that \
+             sandbox off, use a virtual machine, or pass --allow-user-namespaces"
+        );
+    }
+}
+
+/// Ends the transaction. A failure to clean up or to copy back outranks the command's success.
+pub fn workspace(
+    transaction: Transaction,
+    ended: &Ended,
+    copy_back: CopyBack,
+    code: u8,
+) -> Result<u8> {
+    ended.errors.iter().for_each(|error| error!("{error:#}"));
+    let code = if ended.errors.is_empty() || code != 0 { code } else { FAILURE };
+    if ended.work != Work::Safe {
+        if ended.work == Work::Stranded {
+            warn!("The guest's work is kept; `awf recover {}` gets it", transaction.id());
+        }
+        transaction.abandon();
+        return Ok(code);
+    }
+    let outcome = transaction.finish(copy_back, code.into())?;
+    if outcome.is_conflict() {
+        error!("{outcome}");
+        return Ok(FAILURE);
+    }
+    if outcome.withheld.is_empty() {
+        info!("{outcome}");
+    } else {
+        warn!("{outcome}");
+    }
+    Ok(code)
+}
