@@ -42,21 +42,11 @@ pub fn export(overlays: &[Overlay], out: &mut dyn Write) -> Result<(), Error> {
     let mut files = Files::default();
     for overlay in overlays {
         writer.record(&Record::Tree)?;
-        let mut exporter = Exporter {
-            overlay,
-            writer: &mut writer,
-            files: &mut files,
-            path: PathBuf::new(),
-        };
-        let upper = open_root(&overlay.upper).map_err(|source| Error::Overlay {
-            path: overlay.upper.clone(),
-            source,
-        })?;
-        let root = Directory {
-            upper: Some(upper),
-            origin: Some(PathBuf::new()),
-            complete: false,
-        };
+        let mut exporter =
+            Exporter { overlay, writer: &mut writer, files: &mut files, path: PathBuf::new() };
+        let upper = open_root(&overlay.upper)
+            .map_err(|source| Error::Overlay { path: overlay.upper.clone(), source })?;
+        let root = Directory { upper: Some(upper), origin: Some(PathBuf::new()), complete: false };
         exporter.directory(&root, 0)?;
     }
     writer.finish()
@@ -132,16 +122,14 @@ impl<W: Write> Exporter<'_, W> {
         name: &OsStr,
     ) -> io::Result<Directory> {
         let beside = |name: &OsStr| parent.origin.as_ref().map(|origin| origin.join(name));
-        let upper = upper_parent
-            .map(|layer| open_beneath(layer, name, OFlags::DIRECTORY))
-            .transpose()?;
+        let upper =
+            upper_parent.map(|layer| open_beneath(layer, name, OFlags::DIRECTORY)).transpose()?;
         let (opaque, redirect) = match (&upper, self.overlay.xattrs) {
             (None, _) => (None, None),
             (Some(upper), Xattrs::User) => (xattr(upper, "user.overlay.opaque")?, None),
-            (Some(upper), Xattrs::Trusted) => (
-                xattr(upper, "trusted.overlay.opaque")?,
-                xattr(upper, "trusted.overlay.redirect")?,
-            ),
+            (Some(upper), Xattrs::Trusted) => {
+                (xattr(upper, "trusted.overlay.opaque")?, xattr(upper, "trusted.overlay.redirect")?)
+            }
         };
         let origin = match redirect.as_deref() {
             _ if opaque.as_deref() == Some(b"y") => None,
@@ -150,11 +138,7 @@ impl<W: Write> Exporter<'_, W> {
             None => beside(name),
         };
         let complete = parent.complete || origin.as_ref() != Some(&self.path);
-        Ok(Directory {
-            upper,
-            origin,
-            complete,
-        })
+        Ok(Directory { upper, origin, complete })
     }
 
     fn leaf(&mut self, layer: &OwnedFd, name: OsString, stat: &Stat) -> Result<(), Error> {
@@ -202,10 +186,7 @@ impl<W: Write> Exporter<'_, W> {
 
     /// Blames a failure on the entry in hand.
     fn read<T>(&self, result: Result<T, impl Into<io::Error>>) -> Result<T, Error> {
-        result.map_err(|error| Error::Overlay {
-            path: self.path.clone(),
-            source: error.into(),
-        })
+        result.map_err(|error| Error::Overlay { path: self.path.clone(), source: error.into() })
     }
 }
 

@@ -40,10 +40,7 @@ pub struct Attributes {
 
 impl From<&Stat> for Attributes {
     fn from(stat: &Stat) -> Self {
-        Self {
-            mode: stat.st_mode & 0o7777,
-            mtime: Time::new(stat.st_mtime, stat.st_mtime_nsec),
-        }
+        Self { mode: stat.st_mode & 0o7777, mtime: Time::new(stat.st_mtime, stat.st_mtime_nsec) }
     }
 }
 
@@ -144,9 +141,7 @@ impl<R: Read> Reader<R> {
         let mut length = [0; 2];
         self.input.read_exact(&mut length).map_err(read_error)?;
         self.record.resize(u16::from_le_bytes(length).into(), 0);
-        self.input
-            .read_exact(&mut self.record)
-            .map_err(read_error)?;
+        self.input.read_exact(&mut self.record).map_err(read_error)?;
         postcard::from_bytes(&self.record).map_err(|_| Error::Malformed)
     }
 

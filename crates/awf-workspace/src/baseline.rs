@@ -42,16 +42,16 @@ impl Base {
             return record.load(Part::Base);
         }
         let walk = record.path(Part::Walk);
-        let base = Self::sift(&walk, changes).or_else(|_| {
+        let base = Self::sift(&walk, record.workspace(), changes).or_else(|_| {
             Walk::start(record, setup.clone())?.wait()?;
-            Self::sift(&walk, changes).during("read", &walk)
+            Self::sift(&walk, record.workspace(), changes).during("read", &walk)
         })?;
         record.commit(Part::Base, &base)?;
         record.remove(Part::Walk)?;
         Ok(base)
     }
 
-    fn sift(walk: &Path, changes: &ChangeSet) -> io::Result<Self> {
+    fn sift(walk: &Path, workspace: &Path, changes: &ChangeSet) -> io::Result<Self> {
         let mut input = BufReader::new(File::open(walk)?);
         let (mut base, mut frame) = (Self::default(), Vec::new());
         let mut git_roots: Vec<HostPath> = Vec::new();
@@ -64,7 +64,12 @@ impl Base {
                     while git_roots.pop_if(|root| !path.starts_with(&**root)).is_some() {}
                     let inner = git_roots.last().and_then(|root| path.strip_prefix(&**root).ok());
                     let git_file = inner.map(git::File::at);
-                    if stamp.kind == Kind::Symlink && planted::is_run_through(&path, git_file) {
+                    if stamp.kind == Kind::Symlink
+                        && planted::is_run_through(
+                            path.strip_prefix(workspace).unwrap_or(&path),
+                            git_file,
+                        )
+                    {
                         base.running_links.push(path.clone());
                     }
                     if git_file.is_some_and(git::File::is_compared_by_value)

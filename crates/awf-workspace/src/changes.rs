@@ -42,7 +42,8 @@ impl ChangeSet {
             (!seen.fresh || seen.stamp.is_directory()) && !setup.hides(path) && self.concerns(path)
         });
         let mut wanted: PathMap<_> = swept.map(|(path, _)| (path.clone(), None)).collect();
-        let named = self.entries.iter();
+        let named =
+            self.entries.iter().filter(|(path, entry)| entry.node.is_some() || !setup.hides(path));
         wanted.extend(named.map(|(path, entry)| (path.clone(), entry.node.clone())));
         wanted
     }

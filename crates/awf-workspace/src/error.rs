@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("cannot {action} {}", Shown::path(path))]
     Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("cannot write the diff")]
+    Output(#[source] io::Error),
     #[error("cannot read the command's changes")]
     Stream(#[from] awf_changes::Error),
     #[error("the command's changes were refused: the stream {0}")]
@@ -38,7 +40,7 @@ pub enum Error {
     Busy(String),
     #[error("run {id} {why}")]
     WrongState { id: String, why: &'static str },
-    #[error("the run has no unapplied change at {}; `awf diff --stat` lists its changes", Shown::path(.0))]
+    #[error("the run has no change at {}, or has applied it already; `awf diff --stat` lists its changes", Shown::path(.0))]
     NoSuchChange(PathBuf),
     #[error(
         "nothing was changed, because these were edited after the run: {}. Pass {option} to leave them as they are",

@@ -10,6 +10,7 @@ mod apply;
 mod baseline;
 mod changes;
 mod content;
+mod diff;
 mod error;
 mod git;
 mod image;
@@ -33,6 +34,7 @@ mod view;
 mod walk;
 
 pub use apply::{ApplyOptions, Side};
+pub use diff::{Diff, Difference, State, Style};
 pub use error::{Error, Result};
 pub use git::guest_git_config;
 pub use listing::{RunInfo, Status};

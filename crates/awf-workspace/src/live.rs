@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{During, Result};
 use crate::git::{self, Layout};
-use crate::record::Setup;
+
 use crate::trees::read_anywhere;
 use crate::view;
 
@@ -15,7 +15,7 @@ use crate::view;
 /// A missing hooks directory is made, so that the guest cannot make its own.
 pub fn protected_paths(workspace: &Path) -> Result<Vec<PathBuf>> {
     let layout = Layout::discover(workspace, None, &mut Vec::new());
-    let mut directories = view::search(workspace, true, None, &mut Setup::default())?;
+    let mut directories = view::search(workspace, true, |_, _| false)?;
     directories.extend(layout.iter().map(|layout| layout.common.clone()));
     let mut paths = Vec::new();
     if workspace.join(".git").is_file() {

@@ -14,6 +14,7 @@ use crate::changes::ChangeSet;
 use crate::content::Files;
 use crate::error::{During, Error, Result};
 use crate::listing::RunInfo;
+use crate::node::Stamp;
 use crate::outcome::{Counts, Disposition, Outcome};
 use crate::path::HostPath;
 use crate::record::{Lock, Part, Phase, Record, Setup, remove_any};
@@ -180,7 +181,7 @@ impl Run {
         summary.journals.end += 1;
         summary.applied.add(apply::count(&journal.steps));
         summary.unapplied = journal.unapplied;
-        summary.kept_bytes += journal.kept().map(|(_, size)| size).sum::<u64>();
+        summary.kept_bytes += journal.kept().map(|(.., size)| size).sum::<u64>();
         // Should a power cut lose this, the journal counts as open and is found to be complete.
         self.record.save(Part::Summary, &self.record.summary)?;
         remove_any(&self.store.marker(&self.record.id))
@@ -198,10 +199,10 @@ impl Run {
         let writer = Writer::new(files, "");
         let paths: BTreeSet<_> = journals.iter().flat_map(|journal| journal.steps.keys()).collect();
         let closed = writer.open_up(paths.into_iter());
-        for journal in journals {
-            Writer::new(files, &journal.token).sweep(&journal.steps);
-        }
-        let remainder = journal::remainder(files, journals, direction);
+        let remainder = journals
+            .iter()
+            .try_for_each(|journal| Writer::new(files, &journal.token).sweep(&journal.steps))
+            .and_then(|()| journal::remainder(files, journals, direction));
         for (path, mode) in closed.into_iter().rev() {
             writer.set_directory_mode(path, mode).during("set the mode of", path)?;
         }
@@ -223,6 +224,15 @@ impl Run {
         first: u32,
     ) -> Result<()> {
         Writer::new(files, &journals[0].token).perform(&remainder.steps)?;
+        // Dropping a restored file's second name moves its ctime, so that must come first.
+        for (path, name, _) in journals.iter().flat_map(Journal::kept) {
+            let kept = files.kept(name);
+            if let (Ok(stat), Ok(Some(stamp))) = (rustix::fs::stat(&kept), files.trees.stamp(path))
+                && stamp == Stamp::from(&stat)
+            {
+                remove_any(&kept)?;
+            }
+        }
         self.restamp_base(files, journals, &remainder.edited)?;
         let numbers = (first..).take(journals.len());
         let summary = &mut self.record.summary;
@@ -237,7 +247,7 @@ impl Run {
         }
         // Where an edit was left in place, the kept file is the only copy of what came before it.
         if remainder.edited.is_empty() {
-            for (name, _) in journals.iter().flat_map(Journal::kept) {
+            for (_, name, _) in journals.iter().flat_map(Journal::kept) {
                 remove_any(&files.kept(name))?;
             }
         }

@@ -58,6 +58,14 @@ impl Transaction {
         &self.trees
     }
 
+    /// The variables that git needs in the guest: below a repository's root, the way up to it
+    /// crosses a mount point.
+    pub fn environment(&self) -> Vec<(&'static str, &'static str)> {
+        let repository = self.run.setup.repository.as_ref();
+        let is_below_root = repository.is_some_and(|(_, root)| **root != self.trees[0].path);
+        Vec::from_iter(is_below_root.then_some(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")))
+    }
+
     /// Starts the background walk. This makes a thread, so call it after forking.
     pub fn watch(&mut self) {
         if self.walk.is_none() && self.censuses.is_none() && !self.run.record.has(Part::Walk) {

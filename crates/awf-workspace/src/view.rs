@@ -1,6 +1,6 @@
 //! What the guest sees: which trees, and what is hidden or replaced in them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
@@ -41,9 +41,7 @@ pub(crate) fn survey(begin: &Begin) -> Result<(Vec<PathBuf>, Setup)> {
         literal.filter(|path| path.starts_with(workspace) && path != workspace).map(HostPath),
     );
 
-    let patterns = Patterns::from_flags(workspace, &begin.hide)?;
-    let whole = begin.search_whole_tree || !begin.hide.is_empty();
-    let mut git_directories = search(workspace, whole, Some(&patterns), &mut setup)?;
+    let mut git_directories = hide(begin, &mut setup.hidden)?;
 
     let mut roots = vec![workspace.clone()];
     if !setup.hides(&workspace.join(".git"))
@@ -67,12 +65,12 @@ pub(crate) fn survey(begin: &Begin) -> Result<(Vec<PathBuf>, Setup)> {
     Ok((roots, setup))
 }
 
-/// Hides what `patterns` match, and returns the `.git` directories on the way.
+/// Goes through the workspace, nearest the root first, and returns the git directories in it.
+/// It does not enter those, nor what `is_hidden` picks, given a path and whether it is a directory.
 pub(crate) fn search(
     workspace: &Path,
     whole: bool,
-    patterns: Option<&Patterns>,
-    setup: &mut Setup,
+    mut is_hidden: impl FnMut(&Path, bool) -> bool,
 ) -> Result<Vec<PathBuf>> {
     let mut budget = if whole { usize::MAX } else { QUICK_SEARCH_ENTRIES };
     let mut git_directories = Vec::new();
@@ -81,6 +79,8 @@ pub(crate) fn search(
         let dot_git = directory.join(".git");
         if dot_git.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             git_directories.push(dot_git);
+        } else if directory.extension().is_some_and(|extension| extension == "git") {
+            git_directories.push(directory.clone());
         }
         if budget == 0 || depth > MAX_DEPTH {
             continue;
@@ -91,19 +91,33 @@ pub(crate) fn search(
         };
         for entry in entries.take(budget) {
             budget -= 1;
-            let path = entry.path();
-            let is_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
-            if patterns.is_some_and(|patterns| {
-                whole && patterns.verdict(&path, is_directory) == Some(true)
-            }) {
-                setup.hidden.insert(HostPath(path));
-            } else if is_directory
-                && entry.file_name() != ".git"
-                && !setup.hidden.contains(path.as_path())
-            {
+            let (path, is_directory) =
+                (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            if !is_hidden(&path, is_directory) && is_directory && entry.file_name() != ".git" {
                 queue.push_back((path, depth + 1));
             }
         }
+    }
+    Ok(git_directories)
+}
+
+/// Adds what `--hide` matches to the hidden paths, and returns the git directories.
+fn hide(begin: &Begin, hidden: &mut BTreeSet<HostPath>) -> Result<Vec<PathBuf>> {
+    let mut search_with = |root: &Path, flags: &[String]| {
+        let patterns = Patterns::from_flags(&begin.workspace, flags)?;
+        search(root, begin.search_whole_tree || !flags.is_empty(), |path, is_directory| {
+            if !flags.is_empty() && patterns.verdict(path, is_directory) == Some(true) {
+                hidden.insert(path.into());
+            }
+            hidden.contains(path)
+        })
+    };
+    let git_directories = search_with(&begin.workspace, &begin.hide)?;
+    // `--hide logs` does not mean git's reflogs.
+    let about_git: Vec<_> =
+        begin.hide.iter().filter(|flag| flag.contains(".git/")).cloned().collect();
+    for directory in git_directories.iter().filter(|_| !about_git.is_empty()) {
+        search_with(directory, &about_git)?;
     }
     Ok(git_directories)
 }

@@ -25,6 +25,7 @@ use crate::trees::Trees;
 /// Copies of the most recently changed text files are the merge bases that git does not have.
 const COPIED_FILES: usize = 256;
 const MAX_COPIED_FILE_BYTES: u64 = 256 * 1024;
+const MAX_COPIED_BYTES: usize = 8 << 20;
 
 /// One frame of the walk's file. Each is a four-byte length, then this, then any contents.
 #[derive(Serialize, Deserialize)]
@@ -113,10 +114,14 @@ impl Walker {
             self.directory(root, None, 0)?;
             censuses.insert(0, std::mem::take(&mut self.census));
         }
+        let mut room = MAX_COPIED_BYTES;
         for Reverse((ctime, path)) in std::mem::take(&mut self.newest).into_sorted_vec() {
             self.check_stop()?;
-            if self.trees.read(&path, MAX_COPIED_FILE_BYTES).is_some_and(|bytes| is_text(&bytes)) {
-                self.copy(&path, ctime)?;
+            if let Some(bytes) = self.trees.read(&path, MAX_COPIED_FILE_BYTES.min(room as u64))
+                && is_text(&bytes)
+            {
+                room -= bytes.len();
+                self.copy(&path, &bytes, ctime)?;
             }
         }
         self.write(&Sighting::End)?;
@@ -189,8 +194,10 @@ impl Walker {
         git_root: Option<&Path>,
     ) -> io::Result<()> {
         if let Some(inner) = git_root.and_then(|root| path.strip_prefix(root).ok()) {
-            if git::File::at(inner).is_compared_by_value() && stamp.size <= git::MAX_FILE_BYTES {
-                self.copy(path, stamp.ctime)?;
+            if git::File::at(inner).is_compared_by_value()
+                && let Some(bytes) = self.trees.read(path, git::MAX_FILE_BYTES)
+            {
+                self.copy(path, &bytes, stamp.ctime)?;
             }
             return Ok(());
         }
@@ -207,13 +214,10 @@ impl Walker {
     }
 
     /// Stores the file's contents, if it still has the ctime that the walk saw.
-    fn copy(&mut self, path: &Path, ctime: Time) -> io::Result<()> {
-        let Some(bytes) = self.trees.read(path, git::MAX_FILE_BYTES) else {
-            return Ok(());
-        };
+    fn copy(&mut self, path: &Path, bytes: &[u8], ctime: Time) -> io::Result<()> {
         if matches!(self.trees.stamp(path), Ok(Some(stamp)) if stamp.ctime == ctime) {
             self.write(&Sighting::Copy { path: path.into(), length: bytes.len() as u64 })?;
-            self.out.write_all(&bytes)?;
+            self.out.write_all(bytes)?;
         }
         Ok(())
     }

@@ -50,10 +50,12 @@ impl Journal {
         Self { token, steps, settled, unapplied }
     }
 
-    /// The name and size of each kept file.
-    pub fn kept(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.steps.values().filter_map(|step| match &step.before {
-            Some(Node::File { blob: Blob::Kept(name), size, .. }) => Some((name.as_str(), *size)),
+    /// The path, name and size of each kept file.
+    pub fn kept(&self) -> impl Iterator<Item = (&HostPath, &str, u64)> {
+        self.steps.iter().filter_map(|(path, step)| match &step.before {
+            Some(Node::File { blob: Blob::Kept(name), size, .. }) => {
+                Some((path, name.as_str(), *size))
+            }
             _ => None,
         })
     }
@@ -93,10 +95,11 @@ pub(crate) fn remainder(
             }
             Verdict::Go(after) => {
                 // Going forward, `before` names where the old file must be kept.
-                let before = match direction {
-                    Direction::Forward if stamp.is_some() => history[0].before.clone(),
-                    _ => place.current,
-                };
+                let is_file = |node: &Option<Node>| matches!(node, Some(Node::File { .. }));
+                let keeps = direction == Direction::Forward
+                    && is_file(&history[0].before)
+                    && is_file(&place.current);
+                let before = if keeps { history[0].before.clone() } else { place.current };
                 let step = Step { before, after, stamp, ..history[0].clone() };
                 remainder.steps.insert(path.clone(), step);
             }

@@ -109,19 +109,23 @@ impl<'a> Writer<'a> {
     }
 
     /// Removes the temporary files and git locks that a killed writer with this token left.
-    pub fn sweep(&self, steps: &PathMap<Step>) {
+    pub fn sweep(&self, steps: &PathMap<Step>) -> Result<()> {
+        let remove = |path: &Path| self.trees.remove(path, AtFlags::empty()).during("remove", path);
         let parents: BTreeSet<_> = steps.keys().filter_map(|path| path.parent()).collect();
-        for parent in parents {
-            let _ = self.trees.remove(&parent.join(&self.temporary), AtFlags::empty());
+        for temporary in parents.into_iter().map(|parent| parent.join(&self.temporary)) {
+            if self.trees.stamp(&temporary)?.is_some() {
+                remove(&temporary)?;
+            }
         }
         for (path, _) in steps.iter().filter(|(_, step)| step.role.is_locked()) {
             let lock = lock_path(path);
-            if let Ok(Some((_, Node::Symlink { target, .. }))) = self.trees.current(&lock)
+            if let Some((_, Node::Symlink { target, .. })) = self.trees.current(&lock)?
                 && target == *self.temporary
             {
-                let _ = self.trees.remove(&lock, AtFlags::empty());
+                remove(&lock)?;
             }
         }
+        Ok(())
     }
 
     /// Puts the files that are about to go into the record: by hard link, or else by copy.
@@ -166,9 +170,10 @@ impl<'a> Writer<'a> {
                 result => result.during("remove", path),
             };
         }
-        let _lock = self.lock(path, step.role)?;
-        self.expect(path, stamp)?;
-        self.trees.remove(path, AtFlags::empty()).during("remove", path)
+        self.locked(path, step.role, || {
+            self.expect(path, stamp)?;
+            self.trees.remove(path, AtFlags::empty()).during("remove", path)
+        })
     }
 
     /// Writes `step.after` over the entry with the stamp `replaced`, or where there is none.
@@ -187,13 +192,10 @@ impl<'a> Writer<'a> {
                 .make_directory(&parent, name, path, attributes.mode)
                 .during("create", path);
         }
-        let placed = self
-            .build(&parent, path, node, replaced.is_some())
-            .during("write", path)
-            .and_then(|()| {
-                let _lock = self.lock(path, step.role)?;
-                self.rename(&parent, name, path, replaced)
-            });
+        let placed =
+            self.build(&parent, path, node, replaced.is_some()).during("write", path).and_then(
+                |()| self.locked(path, step.role, || self.rename(&parent, name, path, replaced)),
+            );
         match placed {
             Ok(()) => self.linked.extend(node.link_group().map(|group| (group, path.to_owned()))),
             Err(_) => drop(fs::unlinkat(&parent, &self.temporary, AtFlags::empty())),
@@ -341,11 +343,11 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Takes git's lock on `path`. Ours is a symlink to the temporary name, which appears in one
+    /// Acts under git's lock on `path`. Ours is a symlink to the temporary name, which appears in one
     /// step and tells [`Self::sweep`] whose it is.
-    fn lock(&self, path: &Path, role: Role) -> Result<Option<GitLock<'a>>> {
+    fn locked(&self, path: &Path, role: Role, act: impl FnOnce() -> Result<()>) -> Result<()> {
         if !role.is_locked() {
-            return Ok(None);
+            return act();
         }
         let (lock, deadline) = (lock_path(path), Instant::now() + GIT_LOCK_PATIENCE);
         let (parent, name) = self.trees.parent(&lock).during("lock", path)?;
@@ -362,7 +364,10 @@ impl<'a> Writer<'a> {
                 taken => taken,
             };
             match taken {
-                Ok(()) => return Ok(Some(GitLock { trees: self.trees, path: lock })),
+                Ok(()) => {
+                    return act()
+                        .and(fs::unlinkat(&parent, name, AtFlags::empty()).during("remove", &lock));
+                }
                 Err(Errno::EXIST) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(10))
                 }
@@ -382,17 +387,6 @@ impl<'a> Writer<'a> {
             self.trees.open_at(root, OFlags::RDONLY).and_then(fs::syncfs).during("write", root)?;
         }
         Ok(())
-    }
-}
-
-struct GitLock<'a> {
-    trees: &'a Trees,
-    path: PathBuf,
-}
-
-impl Drop for GitLock<'_> {
-    fn drop(&mut self) {
-        let _ = self.trees.remove(&self.path, AtFlags::empty());
     }
 }
 

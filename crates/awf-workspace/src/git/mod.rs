@@ -49,6 +49,7 @@ pub(crate) enum File {
     OldRemote,
     Index,
     SharedIndex,
+    /// `HEAD`, or the list of reftables.
     Head,
     Ref,
     PackedRefs,
@@ -81,7 +82,7 @@ impl File {
             }
             [b"index", b"", _] => Self::Index,
             [name, b"", _] if name.starts_with(b"sharedindex.") => Self::SharedIndex,
-            [b"head", b"", _] => Self::Head,
+            [b"head", b"", _] | [b"reftable", b"tables.list", _] => Self::Head,
             [b"packed-refs", b"", _] => Self::PackedRefs,
             [b"refs", ..] => Self::Ref,
             [b"logs", ..] => Self::Log,

@@ -105,7 +105,7 @@ impl Reconciler<'_, '_> {
         change.role = match file {
             File::Object if survives => Role::Object,
             _ if is_directory => Role::Plain,
-            File::PackedRefs => Role::PackedRefs,
+            File::PackedRefs if survives => Role::PackedRefs,
             File::Config | File::Index | File::Head | File::Ref => Role::Locked,
             File::Log | File::Bookkeeping => Role::Bookkeeping,
             _ => Role::Plain,

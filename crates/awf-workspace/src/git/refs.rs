@@ -74,7 +74,9 @@ pub(super) fn reconcile(draft: &mut Draft<'_>, directory: &Path) -> Result<()> {
         } else {
             Standing::Reconciled(stamp)
         };
-        let after = guest.map(|value| file([&value[..], b"\n"].concat()));
+        let written = draft.changes.get(&**name).and_then(|change| change.after.clone());
+        let written = written.filter(|node| matches!(node, Node::File { .. }));
+        let after = written.or_else(|| guest.map(|value| file([&value[..], b"\n"].concat())));
         updates.push((name, Change { after, standing, role: Role::Locked }));
     }
 

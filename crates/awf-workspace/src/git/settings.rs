@@ -230,6 +230,8 @@ pub fn guest_git_config(home: &Path, xdg_config_home: Option<&Path>, vm: bool) -
         settings.iter().filter(|setting| is_listed(PREFERENCES, &setting.key)),
         &mut text,
     );
+    // The directories above a mounted tree belong to the sandbox, not to the agent.
+    text.extend(b"[safe]\n\tdirectory = *\n");
     if vm {
         text.extend(b"[core]\n\tcheckStat = minimal\n\ttrustctime = false\n");
     }

@@ -16,7 +16,7 @@ use crate::text::Shown;
 
 const MAX_POINTER_BYTES: u64 = 8192;
 
-/// Whether a symlink at `path` makes a tool run what it points to.
+/// Whether a symlink at the relative `path` makes a tool run what it points to.
 pub(crate) fn is_run_through(path: &Path, git_file: Option<File>) -> bool {
     matches!(git_file, Some(File::Hook | File::Config))
         || path.ends_with(".git")
@@ -43,10 +43,7 @@ pub(crate) fn withhold(draft: &mut Draft<'_>, repositories: &Repositories) -> Re
     let mut found = Vec::new();
     for (path, change) in &draft.changes {
         if draft.inputs.setup.hidden.contains(path) {
-            if change.after.is_some() {
-                found
-                    .push((path.clone(), "the host has this path, hidden from the command".into()));
-            }
+            found.push((path.clone(), "this path was hidden from the command".into()));
         } else if let Some(node) = change.after.as_ref().filter(|node| !is_directory(Some(node))) {
             found.extend(judge.reason(path, node)?.map(|reason| (path.clone(), reason)));
         }

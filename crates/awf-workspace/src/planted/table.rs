@@ -142,8 +142,11 @@ pub(crate) const CI: &[&str] = &[
 pub(crate) fn auto_run_reason(path: &Path, link: bool) -> Option<&'static str> {
     let lower = bytes(path).to_ascii_lowercase();
     let names = components(&lower);
+    // Published packages are full of their authors' editor settings, which no tool reads there.
+    let outer = names.split(|name| *name == b"node_modules").next().unwrap_or_default();
+    let link = link && outer.len() == names.len();
     let mut rows = AUTO_RUN.iter();
-    rows.find(|(_, patterns)| patterns.iter().any(|pattern| matches(pattern, &names, link)))
+    rows.find(|(_, patterns)| patterns.iter().any(|pattern| matches(pattern, outer, link)))
         .map(|(reason, _)| *reason)
 }
 

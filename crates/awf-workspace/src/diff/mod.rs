@@ -1,0 +1,170 @@
+//! A run's changes, applied or not, for people and for `git apply`.
+
+mod patch;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+pub use patch::Style;
+
+use crate::apply::plan::{self, Inputs};
+use crate::apply::{ApplyOptions, Side, Step, journal, merge};
+use crate::baseline::Base;
+use crate::content::Files;
+use crate::error::{Error, Result};
+use crate::node::{Kind, Node, is_directory};
+use crate::path::{HostPath, PathMap};
+use crate::run::{self, Run};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Applied,
+    Pending,
+    Withheld,
+    Conflict,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Applied => "applied",
+            Self::Pending => "pending",
+            Self::Withheld => "withheld",
+            Self::Conflict => "conflict",
+        }
+    }
+}
+
+/// One changed path.
+#[derive(Debug)]
+pub struct Difference {
+    /// Relative to the workspace, if it is in there.
+    pub path: PathBuf,
+    pub state: State,
+    /// Why it is withheld or in conflict.
+    pub reason: Option<String>,
+    /// Whether it is one of git's own files.
+    pub in_git: bool,
+    named: bool,
+    location: HostPath,
+    old: Option<Node>,
+    new: Option<Node>,
+}
+
+impl Difference {
+    /// `added`, `modified` or `removed`.
+    pub fn change(&self) -> &'static str {
+        match (&self.old, &self.new) {
+            (None, _) => "added",
+            (_, None) => "removed",
+            _ => "modified",
+        }
+    }
+
+    /// `file`, `directory`, `symlink` or `special`: what the path becomes, or else what it was.
+    pub fn kind(&self) -> &'static str {
+        match self.new.as_ref().or(self.old.as_ref()).map(Node::kind) {
+            Some(Kind::File) => "file",
+            Some(Kind::Directory) => "directory",
+            Some(Kind::Symlink) => "symlink",
+            _ => "special",
+        }
+    }
+
+    /// The permission bits before and after.
+    pub fn modes(&self) -> [Option<u32>; 2] {
+        [&self.old, &self.new].map(|node| node.as_ref().map(|node| node.attributes().mode))
+    }
+
+    /// Piping a patch to `git apply` must not let planted code through, and git refuses paths in
+    /// its own directory. So these are in the patch only when named.
+    pub fn is_in_patch(&self) -> bool {
+        self.named || !(self.in_git || self.state == State::Withheld)
+    }
+}
+
+/// It holds no lock, so a pager may keep it open while the run is applied.
+pub struct Diff {
+    files: Files,
+    pub differences: Vec<Difference>,
+}
+
+impl Run {
+    /// The changes at and below these absolute paths, or all of them.
+    pub fn diff(&self, paths: &[PathBuf]) -> Result<Diff> {
+        let (set, journals) = (self.changes()?, self.journals()?);
+        let (files, base) =
+            (Files::open(&self.record)?, Base::of(&self.record, &self.setup, &set)?);
+        let options = &ApplyOptions { take: Some(Side::Guest), ..ApplyOptions::default() };
+        let inputs = Inputs { files: &files, setup: &self.setup, base: &base, set: &set, options };
+        let plan = plan::make(inputs, &run::settled(&journals))?;
+
+        let mut all = PathMap::new();
+        let mut add = |path: &HostPath, old, new, state, reason| {
+            let relative = files.trees.relative(path);
+            let in_git = relative.is_absolute() || relative.iter().any(|name| name == ".git");
+            let named = paths.iter().any(|named| **path == *named);
+            let location = path.clone();
+            all.insert(
+                path.clone(),
+                Difference { path: relative, state, reason, in_git, named, location, old, new },
+            );
+        };
+        for (path, history) in journal::histories(&journals) {
+            let whole =
+                Step { after: history[history.len() - 1].after.clone(), ..history[0].clone() };
+            if whole.is_visible() {
+                add(path, whole.before, whole.after, State::Applied, None);
+            }
+        }
+        for (path, step) in plan.steps.into_iter().filter(|(_, step)| step.is_visible()) {
+            if !plan.conflicts.contains_key(&path) {
+                add(&path, step.before, step.after, State::Pending, None);
+            }
+        }
+        for (path, reason) in &plan.conflicts {
+            let new = set.entries.get(path).and_then(|entry| entry.node.clone());
+            add(path, as_launched(inputs, path)?, new, State::Conflict, Some((*reason).into()));
+        }
+        for (path, (new, reason)) in plan.withheld {
+            add(&path, as_launched(inputs, &path)?, new, State::Withheld, Some(reason));
+        }
+        if let Some(named) =
+            paths.iter().find(|named| !all.keys().any(|path| path.starts_with(named)))
+        {
+            return Err(Error::NoSuchChange(named.clone()));
+        }
+        all.retain(|path, _| paths.is_empty() || paths.iter().any(|named| path.starts_with(named)));
+        Ok(Diff { files, differences: all.into_values().collect() })
+    }
+}
+
+/// The entry as the guest first saw it, if that is known, and otherwise as the host has it now.
+fn as_launched(inputs: Inputs<'_>, path: &Path) -> Result<Option<Node>> {
+    let Some(seen) = inputs.base.entries.get(path) else { return Ok(None) };
+    let overridden = inputs.setup.override_of(path).map(<[u8]>::to_vec);
+    match overridden.or_else(|| merge::base_contents(inputs, path)) {
+        Some(bytes) => Ok(Some(Node::inline(seen.stamp.attributes, bytes))),
+        None => Ok(inputs.files.trees.current(path)?.map(|(_, node)| node)),
+    }
+}
+
+impl Diff {
+    /// How many lines the change adds and removes, if it is one to text.
+    pub fn line_counts(&self, difference: &Difference) -> Result<Option<(usize, usize)>> {
+        let is_text_change = [&difference.old, &difference.new]
+            .iter()
+            .any(|node| node.is_some() && !is_directory(node.as_ref()));
+        if !is_text_change {
+            return Ok(None);
+        }
+        let [old, new] = patch::versions(&self.files, difference, patch::MAX_TEXT_BYTES)?;
+        Ok(patch::line_counts(old.as_ref(), new.as_ref()))
+    }
+
+    /// Writes the differences that are [in the patch](Difference::is_in_patch) in git's format.
+    pub fn write_patch(&self, out: &mut dyn Write, style: Style) -> Result<()> {
+        let mut included = self.differences.iter().filter(|difference| difference.is_in_patch());
+        included.try_for_each(|difference| patch::write(&self.files, difference, out, style))
+    }
+}

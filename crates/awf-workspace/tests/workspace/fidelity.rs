@@ -1,0 +1,213 @@
+//! After copy-back the workspace is what the command would have left without a sandbox.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use awf_changes::Xattrs;
+use awf_workspace::{Begin, CopyBack, Disposition, Status};
+
+use crate::world::{World, assert_same, is_root, snapshot, without_times};
+
+/// Shell commands over a few names, so that they often collide. Any of them may fail.
+pub fn random_script(random: &mut fastrand::Rng, commands: usize) -> String {
+    let names = ["a", "b", "c", "'d e'", "$(printf 'f\\377')"];
+    let path = |random: &mut fastrand::Rng| {
+        let parts: Vec<_> =
+            (0..=random.usize(..5) / 2).map(|_| names[random.usize(..names.len())]).collect();
+        parts.join("/")
+    };
+    let mut script = String::from("set +e; exec 2>/dev/null\n");
+    for _ in 0..commands {
+        let (one, other, number) = (path(random), path(random), random.u32(..1_000_000));
+        // Writing through one name of a hard-linked lower file is where overlays differ from disks.
+        let unshared = format!("[ -d {one} -o \"$(stat -c %h {one})\" = 1 -o ! -e {one} ] &&");
+        script += &match random.u8(..14) {
+            0 | 1 => format!("{unshared} echo {number} >{one}"),
+            2 => format!("{unshared} echo {number} >>{one}"),
+            3..=5 => format!("mkdir -p {one}"),
+            6 => format!("rm -rf {one}"),
+            7 | 8 => format!("mv -T {one} {other}"),
+            9 => format!("ln -sfT nowhere/./{number}// {one}"),
+            10 => format!("{unshared} chmod 7{}{} {one}", number % 8, number / 8 % 8),
+            11 => format!("{unshared} touch -h -d @{number}.5 {one}"),
+            12 => format!("{unshared} truncate -s {} {one}", number % 20_000),
+            _ => format!("rm -rf {one}; cp -aT {other} {one}"),
+        };
+        script += "\n";
+    }
+    script + "true"
+}
+
+#[test]
+fn random_operations_match_a_plain_copy_and_undo_restores_the_original() {
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut world = World::new(&random_script(&mut random, 50));
+        if seed % 2 == 0 {
+            world.xattrs = Xattrs::User;
+        }
+        let original = snapshot(&world.workspace);
+        let script = random_script(&mut random, 50);
+        world.host("cp -a . \"$OUTSIDE/plain\"");
+        world.shell(&world.outside("plain"), &["sh", "-c", &script]);
+
+        let outcome = world.run(&script);
+        let context = format!("seed {seed}\n{outcome}\n{script}");
+        assert_eq!(outcome.disposition, Disposition::Applied, "{context}");
+        let applied = snapshot(&world.workspace);
+        // Times that `touch` did not set differ between two runs of one script.
+        let comparable = |tree| without_times(tree, |entry| entry.mtime.0 > 1_000_000);
+        assert_same(
+            &comparable(applied.clone()),
+            &comparable(snapshot(&world.outside("plain"))),
+            &context,
+        );
+
+        world.reopen().undo(false).unwrap();
+        assert_same(&snapshot(&world.workspace), &original, &context);
+        assert_eq!(world.apply(&[], None).disposition, Disposition::Applied, "{context}");
+        assert_same(&snapshot(&world.workspace), &applied, &context);
+    }
+}
+
+#[test]
+fn untouched_files_keep_their_inode_and_mtime() {
+    let world = World::new("mkdir d; echo 1 >d/kept; echo 2 >d/opened; echo 3 >d/edited");
+    let identities = || world.host("stat -c '%i %y' d/kept d/opened");
+    let before = identities();
+    let outcome = world.run("echo 4 >d/edited; : >>d/opened");
+    assert_eq!((outcome.changes.modified, outcome.changes.total()), (1, 1));
+    assert_eq!(identities(), before);
+}
+
+#[test]
+fn a_run_that_leaves_nothing_stores_nothing() {
+    let world = World::new("mkdir d; echo 1 >d/f");
+    for script in ["true", "echo >d/scratch; rm d/scratch"] {
+        let outcome = world.run(script);
+        assert_eq!(outcome.to_string(), "");
+        assert_eq!((world.latest().status, world.latest().has_changes), (Status::Unchanged, false));
+    }
+}
+
+#[test]
+fn holes_and_hard_links_arrive() {
+    let world = World::new("echo old >old");
+    world.run(
+        "truncate -s 20G sparse; echo middle | dd of=sparse bs=1M seek=700 conv=notrunc 2>/dev/null
+         head -c 3000000 /dev/urandom >big; mkdir d; ln big d/big; ln old new; sha1sum big >sum",
+    );
+    let metadata = |name| fs::metadata(world.path(name)).unwrap();
+    assert_eq!(metadata("sparse").len(), 20 << 30);
+    assert!(metadata("sparse").blocks() < 4096);
+    assert_eq!(world.host("dd if=sparse bs=1 skip=700M count=6 2>/dev/null"), "middle");
+    assert_eq!(metadata("big").ino(), metadata("d/big").ino());
+    assert_eq!(metadata("old").ino(), metadata("new").ino());
+    world.host("sha1sum -c sum");
+    world.reopen().undo(false).unwrap();
+    assert_eq!(world.host("ls"), "old");
+}
+
+#[test]
+fn special_files_and_setuid_bits_never_arrive() {
+    let world = World::new("echo 1 >replaced");
+    let outcome = world.run("rm replaced; mkfifo replaced pipe; echo >tool; chmod 6755 tool");
+    assert_eq!(outcome.dropped.len(), 2);
+    assert_eq!(world.host("ls; stat -c %a tool"), "tool\n755");
+}
+
+#[test]
+fn read_only_directories_are_filled_emptied_and_restored() {
+    let world = World::new("mkdir -p old/in; echo 1 >old/in/f; chmod -R a-w old");
+    let original = snapshot(&world.workspace);
+    world.run("chmod -R u+w old; rm -r old; mkdir -p new/in; echo 2 >new/in/f; chmod -R a-w new");
+    assert_eq!(world.host("ls; stat -c %a new/in; cat new/in/f"), "new\n555\n2");
+    world.reopen().undo(false).unwrap();
+    assert_same(&snapshot(&world.workspace), &original, "after undo");
+}
+
+#[test]
+fn everything_belongs_to_the_owner_of_the_workspace() {
+    let world = World::new("echo 1 >f");
+    if is_root() {
+        world.host("chown -R 4242:4243 .");
+    }
+    world.run("echo 2 >f; mkdir d; echo 3 >d/g; ln -s f link; chown 77:77 d/g 2>/dev/null || true");
+    assert_eq!(world.host("stat -c %u:%g f d d/g link | sort -u"), world.host("stat -c %u:%g ."));
+}
+
+#[test]
+fn hidden_paths_are_unseen_and_survive() {
+    let world = World::new(
+        "mkdir -p d/keys logs; echo s >.env; echo s >d/.env; echo s >d/keys/k; echo p >d/public",
+    );
+    let begin = Begin {
+        hide: vec![".env".into(), "./d/keys".into()],
+        hide_paths: vec!["logs".into()],
+        ..world.begin()
+    };
+    let guest =
+        world.guest_with(begin, "find . -mindepth 1 | sort | xargs; mv d moved; echo mine >.env");
+    assert_eq!(guest.output, "./d ./d/public");
+    let outcome = guest.finish(CopyBack::Apply);
+    assert!(outcome.withholds(".env"), "{outcome}");
+    assert_eq!(
+        world.host("cat .env d/.env d/keys/k | xargs; ls -A moved; ls d"),
+        "s s s\npublic\nkeys"
+    );
+}
+
+#[test]
+fn a_hide_pattern_reaches_into_git_only_by_naming_it() {
+    let world = World::repository("mkdir logs");
+    let begin = Begin { hide: vec!["logs".into(), ".git/hooks".into()], ..world.begin() };
+    let transaction = world.store.begin(begin).unwrap();
+    assert_eq!(transaction.trees()[0].hidden, [".git/hooks", "logs"].map(std::path::PathBuf::from));
+}
+
+#[test]
+fn a_hide_pattern_that_can_match_nothing_is_refused() {
+    let world = World::new("");
+    for pattern in ["", "../x", "a//b", "/"] {
+        let error =
+            world.store.begin(Begin { hide: vec![pattern.into()], ..world.begin() }).err().unwrap();
+        assert!(error.to_string().contains("--hide"), "{error}");
+    }
+}
+
+#[test]
+fn the_image_is_the_tree_without_what_the_guest_must_not_see() {
+    let world = World::repository(
+        "mkdir d; echo s >d/secret; echo p >d/secret2; ln -s ../a d/l; touch -d @1234.5 a",
+    );
+    world.host("git config http.extraheader 'AUTHORIZATION: basic c2VjcmV0'");
+    let mut transaction =
+        world.store.begin(Begin { hide: vec!["secret".into()], ..world.begin() }).unwrap();
+    let mkfs = world.host("command -v mkfs.erofs");
+    transaction
+        .write_image(0, &world.outside("image"), mkfs.as_ref(), 1 << 30, (1000, 1000))
+        .unwrap();
+    world.host("fsck.erofs --extract=\"$OUTSIDE/unpacked\" --preserve-perms \"$OUTSIDE/image\"");
+
+    let mut expected = snapshot(&world.workspace);
+    for gone in ["d/secret", ".git/config", ".git/index"] {
+        expected.remove(std::path::Path::new(gone)).unwrap();
+    }
+    assert_same(&snapshot(&world.outside("unpacked")), &expected, "in the image");
+}
+
+#[test]
+fn a_workspace_past_the_limit_is_refused_with_its_largest_parts() {
+    let world = World::new(
+        "mkdir target src; truncate -s 9M target/big; truncate -s 2M src/less; echo >small",
+    );
+    let mkfs = world.host("command -v mkfs.erofs");
+    let image = world.outside("image");
+    let write = |begin| {
+        world.store.begin(begin).unwrap().write_image(0, &image, mkfs.as_ref(), 10 << 20, (1, 1))
+    };
+    let error = write(world.begin()).unwrap_err().to_string();
+    assert!(error.contains("target (9.0 MiB), src (2.0 MiB)"), "{error}");
+    assert!(!image.exists());
+    write(Begin { hide: vec!["target".into()], ..world.begin() }).unwrap();
+}

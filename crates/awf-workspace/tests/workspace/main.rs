@@ -1,0 +1,11 @@
+//! Transactions against real overlays and the real git.
+
+mod conflicts;
+mod crashes;
+mod diffs;
+mod fidelity;
+mod git;
+mod hostile;
+mod planted;
+mod records;
+mod world;
