@@ -40,6 +40,10 @@ impl Problems {
         self.0.push(problem.into());
     }
 
+    pub fn extend(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
     /// The value of a check that passed. One that failed is noted.
     pub fn check<T>(&mut self, result: std::result::Result<T, impl fmt::Display>) -> Option<T> {
         result.map_err(|problem| self.add(problem.to_string())).ok()

@@ -116,7 +116,7 @@ pub(crate) fn explain_namespaces(caller: &Caller, failure: &str) -> String {
         "root lacks CAP_SYS_ADMIN here, as in a container; run AWF in a privileged one"
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
         "AppArmor restricts user namespaces here, as on Ubuntu 24.04; run `sudo -E awf`, or install \
-         the profile that `awf doctor` prints"
+         the profile that `awf doctor --apparmor-profile` prints"
     } else if is("user/max_user_namespaces", "0") || is("kernel/unprivileged_userns_clone", "0") {
         "user namespaces are turned off; run `sudo -E awf`, or raise the sysctls \
          user.max_user_namespaces and kernel.unprivileged_userns_clone"

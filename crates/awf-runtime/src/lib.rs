@@ -12,6 +12,7 @@ mod keeper;
 mod namespace;
 mod sandbox;
 mod session;
+mod sweep;
 pub mod vm;
 
 pub use error::{Error, Problems, Result};
@@ -20,6 +21,7 @@ pub use keeper::{Cleanup, Keeper, Plan};
 pub use namespace::Namespace;
 pub use sandbox::{GuestFile, Mount, Sandbox};
 pub use session::{Connection, Ending, Interruptions, Session, terminal_size};
+pub use sweep::sweep;
 
 use awf_protocol::message::Troubles;
 use awf_sys::seccomp::Watch;

@@ -70,15 +70,31 @@ impl Caller {
         Ok(value)
     }
 
+    /// Runs `action` so that the programs it starts cannot regain root.
+    pub fn unprivileged<T>(&self, action: impl FnOnce() -> T) -> Result<T> {
+        if self.privilege != Privilege::Sudo {
+            return Ok(action());
+        }
+        // Only the saved id stays root, and executing a program overwrites that.
+        // SAFETY: these calls take plain numbers.
+        let set_real = |Ids { uid, gid }| unsafe {
+            checked(libc::setresgid(gid, self.ids.gid, 0))?;
+            checked(libc::setresuid(uid, self.ids.uid, 0))
+        };
+        set_real(self.ids).to("set root aside")?;
+        let value = action();
+        set_real(Ids::ROOT).to("take root back")?;
+        Ok(value)
+    }
+
     /// Under `sudo`, gives up root for good.
     pub fn give_up_root(&self) -> Result<()> {
         if self.privilege == Privilege::Sudo { set_ids(self.ids, self.ids) } else { Ok(()) }
     }
 }
 
-/// Becomes `ids`, with no other group and no way back. The process must have root in reserve.
+/// Becomes `ids`, with no other group and no way back. The process must be able to set ids.
 pub fn become_user(ids: Ids) -> Result<()> {
-    set_ids(Ids::ROOT, Ids::ROOT)?;
     // SAFETY: an empty list is never read.
     checked(unsafe { libc::setgroups(0, std::ptr::null()) }).to("clear groups")?;
     set_ids(ids, ids)

@@ -1,19 +1,8 @@
-//! Kernel requests particular to virtual machines and their guests.
+//! Kernel requests particular to the guests of virtual machines.
 
 use crate::{Context, Result, checked};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-
-/// Creates a virtual machine with nothing in it and destroys it again.
-pub fn create_empty_machine(kvm: &File) -> Result<()> {
-    const KVM_CREATE_VM: libc::Ioctl = 0xae01;
-    // SAFETY: the request takes a machine type by value and returns a new descriptor.
-    unsafe {
-        let machine = checked(libc::ioctl(kvm.as_raw_fd(), KVM_CREATE_VM, 0));
-        drop(OwnedFd::from_raw_fd(machine.to("create a virtual machine")?));
-    }
-    Ok(())
-}
+use std::os::fd::AsRawFd;
 
 /// Credits `seed` to the kernel's random number generator and makes it take effect at once.
 pub fn seed_randomness(seed: &[u8; 32]) -> Result<()> {

@@ -14,7 +14,7 @@ Examples:
 /// Runs an untrusted agent so that it reaches only allowed hosts, holds no real credential, and
 /// hands its file changes back for checking.
 #[derive(Debug, clap::Parser)]
-#[command(name = "awf", version, after_help = EXAMPLES, subcommand_negates_reqs = true)]
+#[command(name = "awf", version, after_help = EXAMPLES, subcommand_negates_reqs = true, args_override_self = true)]
 #[command(subcommand_value_name = "SUBCOMMAND", subcommand_help_heading = "Subcommands")]
 pub struct Cli {
     /// Read settings from a JSON or YAML file, or with - from standard input

@@ -64,22 +64,22 @@ impl tracing::Subscriber for Printer {
     fn exit(&self, _: &span::Id) {}
 }
 
-/// Messages quote guests. Every line gets the prefix and no control character survives, so the
-/// text can drive neither a terminal nor a CI runner.
+/// Messages quote guests, so every line gets the prefix.
 fn render(level: &str, message: &str) -> String {
+    message.lines().map(|line| format!("[{level}] {}\n", printable(line))).collect()
+}
+
+/// One line of text that can drive neither a terminal nor a CI runner.
+pub fn printable(line: &str) -> String {
     let mut text = String::new();
-    for line in message.lines() {
-        let _ = write!(text, "[{level}] ");
-        for character in line.replace("##[", "# #[").chars() {
-            match character {
-                '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                    text.extend(character.escape_default())
-                }
-                _ if character.is_control() => text.extend(character.escape_default()),
-                _ => text.push(character),
+    for character in line.replace("##[", "# #[").chars() {
+        match character {
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                text.extend(character.escape_default())
             }
+            _ if character.is_control() => text.extend(character.escape_default()),
+            _ => text.push(character),
         }
-        text.push('\n');
     }
     text
 }

@@ -7,7 +7,9 @@
 mod network;
 mod serve;
 
-pub(crate) use network::{GUEST_ADDRESS, GUEST_MAC, HOST_ADDRESS, LINK_PREFIX, TAP, Tap};
+pub(crate) use network::{
+    GUEST_ADDRESS, GUEST_MAC, HOST_ADDRESS, LINK_PREFIX, TAP, Tap, forget_namespace,
+};
 
 use crate::{Error, Result, Sandbox, host};
 use awf_gateway::Endpoint;

@@ -120,3 +120,9 @@ pub fn keep(name: &str) -> awf_sys::Result<()> {
         .and_then(|_| Ok(rustix::mount::mount_bind("/proc/self/ns/net", &path)?))
         .to(format_args!("keep the network namespace as {}", path.display()))
 }
+
+pub fn forget_namespace(path: &Path) -> awf_sys::Result<()> {
+    // After a reboot or a half-finished `keep`, only the file is left.
+    let _ = rustix::mount::unmount(path, rustix::mount::UnmountFlags::DETACH);
+    fs::remove_file(path).to(format_args!("remove {}", path.display()))
+}

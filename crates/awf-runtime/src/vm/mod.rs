@@ -11,7 +11,7 @@ mod recorder;
 
 pub use cloud_hypervisor::VERSION as CLOUD_HYPERVISOR_VERSION;
 pub use firecracker::VERSION as FIRECRACKER_VERSION;
-pub use preflight::{Accelerator, Engine, Settings, host_checks};
+pub use preflight::{Accelerator, Engine, Settings, has_kvm, host_checks};
 
 use crate::artifact::Verified;
 use crate::keeper::{GUEST_ADDRESS, GUEST_MAC, HOST_ADDRESS, LINK_PREFIX, TAP};

@@ -4,9 +4,9 @@ use super::cloud_hypervisor::{self, CloudHypervisor};
 use super::firecracker::{self, Firecracker};
 use super::qemu::Qemu;
 use super::{VirtualMachine, Vmm, disks};
+use crate::Problems;
 use crate::artifact::{Declared, Verifier};
 use crate::host::{self, Check};
-use crate::{Problems, Result};
 use awf_sys::caller::Caller;
 use std::path::Path;
 use std::time::Duration;
@@ -69,17 +69,34 @@ pub fn host_checks(engine: &Engine, caller: &Caller) -> Vec<(&'static str, Check
     checks
 }
 
+pub fn has_kvm(caller: &Caller) -> bool {
+    host::open_kvm("", caller).is_ok() && host::hardware_virtualisation("").is_ok()
+}
+
 impl VirtualMachine {
+    /// No program under `untrusted` is taken for a host tool.
     pub fn preflight(
         settings: Settings,
         verifier: &Verifier<'_>,
-        workspace: &Path,
-    ) -> Result<Self> {
+        untrusted: &Path,
+    ) -> Result<Self, Problems> {
         let mut problems = Problems::default();
         for (_, check) in host_checks(&settings.engine, verifier.caller) {
             problems.check(check);
         }
-        let tool = |name, package| host::find_tool(name, package, verifier.caller, workspace);
+        let machine =
+            Self::assemble(settings, verifier, untrusted).map_err(|more| problems.extend(more));
+        problems.or_value(machine.ok())
+    }
+
+    /// The part of the preflight that finds the tools and checks the artifacts.
+    pub fn assemble(
+        settings: Settings,
+        verifier: &Verifier<'_>,
+        untrusted: &Path,
+    ) -> Result<Self, Problems> {
+        let mut problems = Problems::default();
+        let tool = |name, package| host::find_tool(name, package, verifier.caller, untrusted);
         let nft = problems.check(tool("nft", "nftables"));
         let mke2fs = problems.check(tool("mke2fs", "e2fsprogs"));
         let mkfs_erofs = problems.check(tool("mkfs.erofs", "erofs-utils"));
@@ -121,6 +138,6 @@ impl VirtualMachine {
                 running: None,
             })
         };
-        Ok(problems.or_value(assemble())?)
+        problems.or_value(assemble())
     }
 }

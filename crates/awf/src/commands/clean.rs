@@ -1,0 +1,19 @@
+//! `awf clean`: removes what killed runs and `--keep-containers` left. Unapplied work stays.
+
+use crate::host::Host;
+use anyhow::Result;
+use awf_workspace::Status;
+
+pub fn run(host: &Host) -> Result<u8> {
+    let store = host.store()?;
+    let mut removed = 0;
+    for run in store.runs()?.iter().filter(|run| run.status != Status::Running) {
+        removed +=
+            awf_runtime::sweep(&host.caller, &run.id, &host.state_dir.join("runs").join(&run.id))?;
+        if run.status == Status::Recoverable {
+            tracing::info!("Kept the work of run {0}; `awf recover {0}` gets it", run.id);
+        }
+    }
+    tracing::info!("Removed {removed} leftovers");
+    Ok(0)
+}
