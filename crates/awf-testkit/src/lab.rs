@@ -10,7 +10,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
-type Verdict = Result<(), String>;
+/// What a case printed, as a pass or a failure.
+type Verdict = Result<String, String>;
 /// The cases under way, or `None` once the lab host has gone.
 type Waiting = Option<HashMap<String, mpsc::Sender<Verdict>>>;
 

@@ -29,8 +29,11 @@ pub fn main(awf: &str, cases: Vec<Case>) -> ExitCode {
     }
 
     let mut arguments = Arguments::from_args();
-    // Cases spend much of their time waiting.
-    arguments.test_threads.get_or_insert(4);
+    // Under `cargo bench`, cases run one at a time and show what they print.
+    let is_benchmark = std::mem::take(&mut arguments.bench);
+    let shows_output = is_benchmark || arguments.nocapture;
+    // Other cases spend much of their time waiting.
+    arguments.test_threads.get_or_insert(if is_benchmark { 1 } else { 4 });
     let has_vmms = std::env::var_os("AWF_TEST_VMM_DIR").is_some();
     let require_all = std::env::var("AWF_TEST_REQUIRE_ALL").is_ok_and(|value| value == "1");
     let shared = Arc::new((OnceLock::<Lab>::new(), Stage::new(awf.as_ref())));
@@ -55,7 +58,13 @@ pub fn main(awf: &str, cases: Vec<Case>) -> ExitCode {
             }
             run_case(stage.path(), title)
         };
-        let trial = Trial::test(title.clone(), move || Ok(run(&title)?));
+        let trial = Trial::test(title.clone(), move || {
+            let output = run(&title)?;
+            if shows_output {
+                print!("\n{output}");
+            }
+            Ok(())
+        });
         trial.with_ignored_flag(!is_possible && !require_all)
     };
     let mut trials: Vec<_> = placed.map(trial).collect();
@@ -74,7 +83,7 @@ pub(crate) fn has_kvm() -> bool {
         && info.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
 }
 
-fn run_case(stage: &Path, title: &str) -> Result<(), String> {
+fn run_case(stage: &Path, title: &str) -> Result<String, String> {
     let dir = tempfile::Builder::new().prefix("world-").tempdir_in(stage).unwrap();
     let mut command = Command::new("timeout");
     command.args(["--signal=KILL", "--foreground", CASE_SECONDS]);
@@ -90,5 +99,5 @@ fn run_case(stage: &Path, title: &str) -> Result<(), String> {
         .output()
         .unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    output.status.success().then_some(()).ok_or(format!("{}\n{text}", output.status))
+    if output.status.success() { Ok(text) } else { Err(format!("{}\n{text}", output.status)) }
 }

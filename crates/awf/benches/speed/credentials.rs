@@ -1,0 +1,7 @@
+//! The API proxy.
+
+use awf_testkit::Case;
+
+pub fn cases() -> Vec<Case> {
+    Vec::new()
+}
