@@ -22,7 +22,7 @@ pub enum Error {
     #[error("the command's changes do not fit on the disk that holds {}; free some space, then run `awf recover`", Shown::path(.0))]
     NoRoom(PathBuf),
     #[error(
-        "the workspace holds {}, past the limit of {} for a VM; its largest parts are {largest}. Leave some out with --hide, or raise --workspace-limit",
+        "the workspace holds {}, past the limit of {} for a VM; its largest parts are {largest}. Leave some out with --hide, or raise --max-workspace-size",
         Size(*size), Size(*limit)
     )]
     WorkspaceTooLarge { size: u64, limit: u64, largest: String },

@@ -1,10 +1,12 @@
 //! Live mode, where there is no change set to check: what git would run is made read-only instead.
 
-use std::fs;
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use crate::error::{During, Result};
 use crate::git::{self, Layout};
+use crate::record::{Setup, remove_any};
 
 use crate::trees::read_anywhere;
 use crate::view;
@@ -12,7 +14,7 @@ use crate::view;
 /// The absolute paths that live mode must mount read-only, in the workspace and in its git
 /// directory: hooks, settings, and the files that lead git to them. All of them exist.
 ///
-/// A missing hooks directory is made, so that the guest cannot make its own.
+/// What git would read but is missing is made empty, so that the guest cannot make its own.
 pub fn protected_paths(workspace: &Path) -> Result<Vec<PathBuf>> {
     let layout = Layout::discover(workspace, None, &mut Vec::new());
     let mut directories = view::search(workspace, true, |_, _| false)?;
@@ -23,8 +25,11 @@ pub fn protected_paths(workspace: &Path) -> Result<Vec<PathBuf>> {
     }
     for directory in git::with_inner_directories(directories) {
         let hooks = directory.join("hooks");
-        if directory.join("objects").is_dir() && hooks.symlink_metadata().is_err() {
-            fs::create_dir(&hooks).during("create", &hooks)?;
+        if directory.join("objects").is_dir() {
+            ensure(&hooks, |path| fs::create_dir(path))?;
+        }
+        if git::reads_work_tree_config(&directory) {
+            ensure(&directory.join("config.worktree"), |path| fs::write(path, ""))?;
         }
         paths.extend(
             fs::read_dir(&hooks)
@@ -52,4 +57,36 @@ pub fn protected_paths(workspace: &Path) -> Result<Vec<PathBuf>> {
     paths.sort();
     paths.dedup_by(|inner, outer| inner.starts_with(outer));
     Ok(paths)
+}
+
+/// Makes an entry, if it is missing, for the owner of its directory.
+fn ensure(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    if path.symlink_metadata().is_err() {
+        make(path).during("create", path)?;
+        if let Some(Ok(parent)) = path.parent().map(fs::metadata) {
+            // Only root can give it away, and only root needs to.
+            let _ = lchown(path, Some(parent.uid()), Some(parent.gid()));
+        }
+    }
+    Ok(())
+}
+
+/// Sets aside any `commondir` that has appeared in a git directory, and says so.
+///
+/// That file would send git to other hooks and settings. No mount can stand in its place during
+/// the run, since git cannot read an empty one.
+pub(crate) fn disarm(setup: &Setup) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for directory in &setup.standalone {
+        let (path, aside) = (directory.join("commondir"), directory.join("commondir.withheld"));
+        if path.symlink_metadata().is_ok() {
+            remove_any(&aside)?;
+            fs::rename(&path, &aside).during("set aside", &path)?;
+            notes.push(format!(
+                "Withheld {}, which would have sent git to other hooks and settings.",
+                path.display()
+            ));
+        }
+    }
+    Ok(notes)
 }

@@ -84,6 +84,8 @@ pub(crate) struct Setup {
     pub masked: Vec<HostPath>,
     /// The workspace's own git directory, and the root of its work tree.
     pub repository: Option<(HostPath, HostPath)>,
+    /// The git directories that had no `commondir` at launch.
+    pub standalone: Vec<HostPath>,
     /// `core.hooksPath` in the caller's global git settings.
     pub global_hooks: Option<HostPath>,
     pub notes: Vec<String>,

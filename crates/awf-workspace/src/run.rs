@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::apply::journal::{self, Direction, Journal, Remainder};
@@ -16,7 +16,7 @@ use crate::error::{During, Error, Result};
 use crate::listing::RunInfo;
 use crate::node::Stamp;
 use crate::outcome::{Counts, Disposition, Outcome};
-use crate::path::HostPath;
+use crate::path::{HostPath, normalize};
 use crate::record::{Lock, Part, Phase, Record, Setup, remove_any};
 use crate::report;
 use crate::store::Store;
@@ -41,6 +41,13 @@ impl Run {
     /// The workspace, then any git directory outside it: all that applying may write to.
     pub fn trees(&self) -> Vec<PathBuf> {
         self.record.summary.trees.iter().map(|path| path.to_path_buf()).collect()
+    }
+
+    /// The absolute form of a path that the user typed in `directory`. Outside the workspace, a
+    /// relative path counts from its root, as in a summary.
+    pub fn locate(&self, directory: &Path, path: &Path) -> PathBuf {
+        let workspace = self.record.workspace();
+        normalize(&if directory.starts_with(workspace) { directory } else { workspace }.join(path))
     }
 
     /// Applies what has not been applied yet, after finishing an interrupted apply or undo.

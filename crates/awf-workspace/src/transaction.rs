@@ -7,6 +7,7 @@ use crate::apply::ApplyOptions;
 use crate::changes::ChangeSet;
 use crate::error::Result;
 use crate::image::Image;
+use crate::live;
 use crate::outcome::{Disposition, Outcome};
 use crate::receive::{Limits, receive};
 use crate::record::{Part, Phase};
@@ -106,6 +107,7 @@ impl Transaction {
     pub fn finish(mut self, mode: CopyBack, exit_code: i32) -> Result<Outcome> {
         let run = &mut self.run;
         run.record.summary.exit_code = Some(exit_code);
+        let disarmed = if self.changes.is_none() { live::disarm(&run.setup)? } else { Vec::new() };
         let changes = self.changes.take().filter(|changes| !changes.entries.is_empty());
         let mut outcome = match changes {
             None => run.close_empty(Disposition::Unchanged)?,
@@ -118,7 +120,7 @@ impl Transaction {
             }
         };
         drop(self.walk);
-        outcome.notes.extend(run.setup.notes.iter().cloned());
+        outcome.notes.extend(run.setup.notes.iter().cloned().chain(disarmed));
         if let Err(error) = run.store.prune_when_due(run.record.has(Part::Changes)) {
             outcome.notes.push(format!("Old runs were not removed: {error}"));
         }

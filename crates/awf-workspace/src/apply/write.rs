@@ -365,8 +365,9 @@ impl<'a> Writer<'a> {
             };
             match taken {
                 Ok(()) => {
-                    return act()
-                        .and(fs::unlinkat(&parent, name, AtFlags::empty()).during("remove", &lock));
+                    return act().and(
+                        fs::unlinkat(&parent, name, AtFlags::empty()).during("remove", &lock),
+                    );
                 }
                 Err(Errno::EXIST) if Instant::now() < deadline => {
                     std::thread::sleep(Duration::from_millis(10))

@@ -95,7 +95,15 @@ fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
     file.parent()?.join(pointer(&text, prefix)?).canonicalize().ok()
 }
 
-fn is_git(directory: &Path) -> bool {
+/// Whether git reads a `config.worktree` in this git directory.
+pub(crate) fn reads_work_tree_config(directory: &Path) -> bool {
+    let common = follow(&directory.join("commondir"), "").unwrap_or_else(|| directory.to_owned());
+    let settings = read_anywhere(&common.join("config"), MAX_CONFIG_BYTES)
+        .and_then(|text| config::parse(&text));
+    settings.into_iter().flatten().any(|setting| setting.key.is("extensions", "worktreeconfig"))
+}
+
+pub(super) fn is_git(directory: &Path) -> bool {
     is_git_directory(|name| directory.join(name).symlink_metadata().is_ok())
 }
 

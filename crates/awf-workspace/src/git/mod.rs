@@ -13,7 +13,7 @@ mod shield;
 use std::path::Path;
 
 pub(crate) use index::Index;
-pub(crate) use layout::{Layout, pointer, with_inner_directories};
+pub(crate) use layout::{Layout, pointer, reads_work_tree_config, with_inner_directories};
 pub(crate) use objects::staged_contents;
 pub(crate) use reconcile::{reconcile, same_index};
 pub(crate) use repositories::{Repositories, is_sign};

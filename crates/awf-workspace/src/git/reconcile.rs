@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::config::{self, Key, Setting};
-use super::settings::{MAX_CONFIG_BYTES, is_address, is_allowed, without_secrets};
+use super::settings::{
+    MAX_CONFIG_BYTES, is_address, is_allowed, is_for_new_repositories, without_secrets,
+};
 use super::shield::{has_secrets, is_out_of_sight};
 use super::{File, Index, MAX_FILE_BYTES, Repositories, refs};
 use crate::apply::Role;
@@ -14,6 +16,7 @@ use crate::error::Result;
 use crate::node::{Node, Stamp, is_directory};
 use crate::path::{HostPath, from_bytes, take_subtree};
 use crate::planted;
+use crate::text::Shown;
 
 pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> Result<()> {
     let Inputs { files, setup, set, .. } = draft.inputs;
@@ -198,9 +201,16 @@ impl Reconciler<'_, '_> {
             let judged = if guest.is_empty() { base } else { guest };
             let allowed = judged.iter().all(|setting| self.allows(setting))
                 && !(sends_header && is_address(key))
-                && !(key.is("extensions", "objectformat") && versions.stamp.is_some());
+                && !(is_for_new_repositories(key) && versions.stamp.is_some());
             if allowed || self.draft.is_named(self.path) {
                 conflict |= !same_values(host, base);
+                if key.name.ends_with("url") && !host.is_empty() && !guest.is_empty() {
+                    let address = Shown(guest[0].text());
+                    self.draft
+                        .plan
+                        .notes
+                        .insert(format!("The command points git's {key} at {address}"));
+                }
                 taken.push(key);
             } else {
                 refused.push(key);

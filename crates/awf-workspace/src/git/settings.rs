@@ -86,6 +86,13 @@ pub(super) fn is_allowed(setting: &Setting) -> bool {
         && (takes_dashes || !like_an_option(value))
 }
 
+/// The index is checked under one object format, and git contacts a promisor remote unasked.
+pub(super) fn is_for_new_repositories(key: &Key) -> bool {
+    key.is("extensions", "objectformat")
+        || key.is("remote", "promisor")
+        || key.is("remote", "partialclonefilter")
+}
+
 pub(super) fn is_address(key: &Key) -> bool {
     is_listed(ADDRESSES, key)
 }
@@ -236,4 +243,15 @@ pub fn guest_git_config(home: &Path, xdg_config_home: Option<&Path>, vm: bool) -
         text.extend(b"[core]\n\tcheckStat = minimal\n\ttrustctime = false\n");
     }
     text
+}
+
+#[test]
+fn the_manual_lists_every_allowed_setting() {
+    let manual = include_str!("../../../../docs/workspace.md");
+    for (section, names) in [PREFERENCES, DESCRIPTIONS, ADDRESSES].concat() {
+        let row = manual.lines().find(|line| line.starts_with(&format!("| `{section}` |")));
+        for name in names.split(' ') {
+            assert!(row.is_some_and(|row| row.contains(&format!("`{name}`"))), "{section}.{name}");
+        }
+    }
 }

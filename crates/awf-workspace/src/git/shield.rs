@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_bytes::ByteBuf;
 
+use super::layout::is_git;
 use super::settings::{MAX_CONFIG_BYTES, included, without_logins, without_secrets};
 use super::{Index, MAX_FILE_BYTES, config, with_inner_directories};
 use crate::path::{HostPath, from_bytes};
@@ -15,6 +16,9 @@ use crate::trees::read_anywhere;
 pub(crate) fn shield(roots: &[PathBuf], git_directories: Vec<PathBuf>, setup: &mut Setup) {
     let mut queue = Vec::new();
     for directory in with_inner_directories(git_directories) {
+        if is_git(&directory) && directory.join("commondir").symlink_metadata().is_err() {
+            setup.standalone.push(HostPath(directory.clone()));
+        }
         queue.extend(["config", "config.worktree"].map(|name| directory.join(name)));
     }
     let shared = |path: &Path| {

@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::path::bytes;
 
 /// Why the files are withheld, and their patterns.
-pub(crate) const AUTO_RUN: &[(&str, &[&str])] = &[
+const AUTO_RUN: &[(&str, &[&str])] = &[
     (
         "a git hook manager runs this",
         &[
@@ -116,7 +116,7 @@ pub(crate) const AUTO_RUN: &[(&str, &[&str])] = &[
     ),
 ];
 
-pub(crate) const CI: &[&str] = &[
+const CI: &[&str] = &[
     ".github/workflows",
     ".github/actions",
     "action.yml",
@@ -177,5 +177,13 @@ fn matches_name(pattern: &str, name: &[u8]) -> bool {
             name.strip_prefix(head.as_bytes()).is_some_and(|rest| rest.ends_with(tail.as_bytes()))
         }
         None => name == pattern.as_bytes(),
+    }
+}
+
+#[test]
+fn the_manual_lists_every_pattern() {
+    let manual = include_str!("../../../../docs/workspace.md");
+    for pattern in AUTO_RUN.iter().flat_map(|(_, patterns)| *patterns).chain(CI) {
+        assert!(manual.contains(&format!("`{pattern}`")), "{pattern}");
     }
 }

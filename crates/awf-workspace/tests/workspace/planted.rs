@@ -197,6 +197,16 @@ fn harmless_settings_arrive_beside_withheld_ones_and_naming_the_file_brings_the_
 }
 
 #[test]
+fn a_moved_remote_is_reported_and_cannot_be_made_to_fetch_by_itself() {
+    let world = World::repository("git remote add origin https://example.test/");
+    let outcome = world.run(
+        "git remote set-url origin https://other.test/; git config remote.origin.promisor true",
+    );
+    assert!(outcome.to_string().contains("remote.origin.url at https://other.test/"), "{outcome}");
+    assert!(outcome.withheld[0].reason.ends_with("remote.origin.promisor"), "{outcome}");
+}
+
+#[test]
 fn changes_in_ignored_paths_are_counted() {
     let world = World::repository(
         "echo 'target/' >.gitignore; mkdir sub; printf '*.o\\r\\n!keep.o\\r\\n' >sub/.gitignore",
@@ -214,4 +224,14 @@ fn live_mode_protects_hooks_and_settings() {
         [".git/config", ".git/hooks", "deep/sub/.git/config", "deep/sub/.git/hooks", "s"]
             .map(|name| world.path(name));
     assert_eq!(awf_workspace::protected_paths(&world.workspace).unwrap(), expected);
+}
+
+#[test]
+fn live_mode_sets_aside_a_planted_commondir() {
+    let world = World::repository("");
+    let transaction = world.store.begin(world.begin()).unwrap();
+    world.host("echo ../other >.git/commondir");
+    let outcome = transaction.finish(awf_workspace::CopyBack::Apply, 0).unwrap();
+    assert!(outcome.to_string().starts_with("Withheld"), "{outcome}");
+    assert_eq!(world.host("git rev-parse --git-common-dir"), ".git");
 }
