@@ -24,6 +24,14 @@ pub enum Mode {
     Live,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    Apply,
+    Review,
+    Discard,
+}
+
 section! {
     #[command(next_help_heading = "Workspace")]
     pub struct Workspace {
@@ -34,6 +42,14 @@ section! {
         /// live shares the real directory, so changes are neither checked nor reversible [default: copy]
         #[arg(long = "workspace-mode", value_name = "MODE")]
         pub mode: Option<Mode>,
+
+        /// What happens to the guest's changes; review stores them for awf apply [default: apply]
+        #[arg(long, value_name = "MODE")]
+        pub copy_back: Option<Fate>,
+
+        /// Keep matching paths from the guest; a line of .gitignore (repeatable)
+        #[arg(long, value_name = "PATTERN")]
+        pub hide: Vec<String>,
     }
 }
 
@@ -51,10 +67,19 @@ impl Workspace {
 
     /// The part of a transaction's start that these settings decide.
     pub fn begin(&self) -> anyhow::Result<Begin> {
-        Ok(Begin::default())
+        anyhow::ensure!(
+            self.mode != Some(Mode::Live) || self.copy_back() == CopyBack::Apply,
+            "--workspace-mode live writes straight to the workspace, so --copy-back cannot hold \
+             its changes back; drop one of the two"
+        );
+        Ok(Begin { hide: self.hide.clone(), ..Begin::default() })
     }
 
     pub fn copy_back(&self) -> CopyBack {
-        CopyBack::Apply
+        match self.copy_back {
+            None | Some(Fate::Apply) => CopyBack::Apply,
+            Some(Fate::Review) => CopyBack::Review,
+            Some(Fate::Discard) => CopyBack::Discard,
+        }
     }
 }

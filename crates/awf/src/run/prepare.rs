@@ -127,6 +127,7 @@ impl Prepared {
             let mut job = job(host, options, command, &places.workspace);
             let mut set = variables(host, options, &job, &places.workspace, is_vm);
             set.extend(view.environment().iter().cloned());
+            set.extend(transaction.environment().into_iter().map(|(k, v)| (k.into(), v.into())));
             set.extend(network.env.iter().map(|(name, value)| (name.into(), value.into())));
             let requests = credentials::requests(options);
             let environment = credentials.guest_environment(
