@@ -6,37 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use awf_changes::Xattrs;
 use awf_workspace::{Begin, CopyBack, Disposition, Status};
 
+use crate::script::random_script;
 use crate::world::{World, assert_same, is_root, snapshot, without_times};
-
-/// Shell commands over a few names, so that they often collide. Any of them may fail.
-pub fn random_script(random: &mut fastrand::Rng, commands: usize) -> String {
-    let names = ["a", "b", "c", "'d e'", "$(printf 'f\\377')"];
-    let path = |random: &mut fastrand::Rng| {
-        let parts: Vec<_> =
-            (0..=random.usize(..5) / 2).map(|_| names[random.usize(..names.len())]).collect();
-        parts.join("/")
-    };
-    let mut script = String::from("set +e; exec 2>/dev/null\n");
-    for _ in 0..commands {
-        let (one, other, number) = (path(random), path(random), random.u32(..1_000_000));
-        // Writing through one name of a hard-linked lower file is where overlays differ from disks.
-        let unshared = format!("[ -d {one} -o \"$(stat -c %h {one})\" = 1 -o ! -e {one} ] &&");
-        script += &match random.u8(..14) {
-            0 | 1 => format!("{unshared} echo {number} >{one}"),
-            2 => format!("{unshared} echo {number} >>{one}"),
-            3..=5 => format!("mkdir -p {one}"),
-            6 => format!("rm -rf {one}"),
-            7 | 8 => format!("mv -T {one} {other}"),
-            9 => format!("ln -sfT nowhere/./{number}// {one}"),
-            10 => format!("{unshared} chmod 7{}{} {one}", number % 8, number / 8 % 8),
-            11 => format!("{unshared} touch -h -d @{number}.5 {one}"),
-            12 => format!("{unshared} truncate -s {} {one}", number % 20_000),
-            _ => format!("rm -rf {one}; cp -aT {other} {one}"),
-        };
-        script += "\n";
-    }
-    script + "true"
-}
 
 #[test]
 fn random_operations_match_a_plain_copy_and_undo_restores_the_original() {

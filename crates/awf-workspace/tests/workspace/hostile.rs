@@ -3,7 +3,7 @@
 use awf_changes::{Attributes, Item, MAX_DEPTH, Record, Time, Writer};
 use awf_workspace::{Begin, CopyBack, Error, Limits, Outcome, Status};
 
-use crate::fidelity::random_script;
+use crate::script::random_script;
 use crate::world::{World, assert_same, snapshot};
 
 const PLAIN: Attributes = Attributes { mode: 0o755, mtime: Time { seconds: 1, nanos: 0 } };

@@ -8,4 +8,5 @@ mod git;
 mod hostile;
 mod planted;
 mod records;
+mod script;
 mod world;

@@ -92,12 +92,16 @@ impl Prepared {
     ) -> Result<(Self, Gateway, Job)> {
         let (home, is_vm) = (&host.caller.home, runtime.is_virtual_machine());
         let credentials = credentials::credentials(options, host)?;
-        let mut config = network::gateway_config(options, host)?;
+        let mut config = network::gateway_config(options, host, &credentials)?;
         let view = match runtime.shows_host_tools() {
             true => HostView::survey(home, &places.workspace, &host.environment),
             false => HostView::default(),
         };
         let is_live = options.workspace.mode == Some(workspace::Mode::Live);
+        ensure!(
+            !(is_live && is_vm),
+            "--workspace-mode live needs the namespace runtime; a virtual machine gets a copy"
+        );
         let live =
             is_live.then(|| awf_workspace::protected_paths(&places.workspace)).transpose()?;
         let transaction = begin(host, options, command, &places, &view, &credentials, is_vm)?;
@@ -122,6 +126,9 @@ impl Prepared {
 
         let open = || {
             config.credentials = credentials.clone();
+            if let Some(dir) = &places.logs_dir {
+                std::os::unix::fs::symlink(dir, transaction.dir().join(network::LOGS_LINK))?;
+            }
             let gateway = Gateway::open(config)?;
             let network = gateway.guest();
             let mut job = job(host, options, command, &places.workspace);

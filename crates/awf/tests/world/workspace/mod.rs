@@ -1,7 +1,31 @@
 //! The workspace as a transaction.
 
-use awf_testkit::Case;
+mod fidelity;
+mod git;
+mod later;
+#[path = "../../../../awf-workspace/tests/workspace/script.rs"]
+mod script;
+
+use awf_testkit::{Case, Output, Run, World};
 
 pub fn cases() -> Vec<Case> {
-    Vec::new()
+    [fidelity::cases(), git::cases(), later::cases()].into_iter().flatten().collect()
+}
+
+/// `awf` with a subcommand, in the workspace.
+fn awf(world: &World, arguments: &[&str]) -> Output {
+    world.awf().args(arguments).run()
+}
+
+/// What a script prints outside any sandbox. It must succeed.
+#[track_caller]
+fn host(world: &World, script: &str) -> String {
+    world.outside(script).ok().stdout.trim_end().to_owned()
+}
+
+/// A run during which `meanwhile` happens on the host, after the guest has run `script`.
+fn race(world: &World, script: &str, meanwhile: &str) -> Output {
+    let run = world.command(&[], &format!("{script}; echo ready; cat")).start();
+    host(world, &format!("sleep 0.2; {meanwhile}"));
+    run.finish()
 }
