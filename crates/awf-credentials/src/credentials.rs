@@ -39,7 +39,7 @@ impl Credentials {
         let mut secrets = Vec::new();
         for provider in Provider::ALL {
             targets.extend(Target::resolve(provider, &settings, env)?);
-            withheld.extend(settings_of(provider, &settings).base_url_env.clone());
+            withheld.extend(settings_of(provider, &settings).base_url_env);
         }
         secrets.extend(targets.iter().flat_map(|target| target.secrets.clone()));
         secrets.extend(OTHER_SECRETS.iter().filter_map(|name| Secret::new(env.text(name)?)));

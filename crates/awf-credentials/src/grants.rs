@@ -208,8 +208,8 @@ impl Grants {
         for grant in &self.grants {
             let name = &grant.name;
             guest.insert(name.into(), (&grant.placeholder).into());
-            for Endpoint { host, port, .. } in &grant.hosts {
-                let key = format!("credential.https://{host}:{port}.helper");
+            for host in &grant.hosts {
+                let key = format!("credential.https://{}.helper", authority(host));
                 let helper =
                     format!(r#"!printf 'username=x-access-token\npassword=%s\n' "${name}" #"#);
                 guest.insert(format!("GIT_CONFIG_KEY_{index}").into(), key.into());
@@ -219,6 +219,19 @@ impl Grants {
             }
         }
     }
+}
+
+/// The hosts that `--secret` values name, as `host:port` rules for the allowlist.
+pub fn granted_hosts(grants: &[String]) -> Result<Vec<String>, Error> {
+    let mut rules = Vec::new();
+    for grant in grants {
+        rules.extend(parse(grant)?.1.iter().map(authority));
+    }
+    Ok(rules)
+}
+
+fn authority(Endpoint { host, port, .. }: &Endpoint) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 fn parse(text: &str) -> Result<(&str, Vec<Endpoint>), Error> {

@@ -37,7 +37,7 @@ section! {
         pub allow_paths: Vec<String>,
         /// Globs of paths never to forward.
         pub block_paths: Vec<String>,
-        pub provider_fetch: ProviderFetch,
+        pub provider_fetch: Option<ProviderFetch>,
         /// Whether the provider's own web search may be used. On unless `false`.
         pub web_search: Option<bool>,
 
@@ -78,8 +78,8 @@ section! {
         pub copilot: TargetSettings,
         pub gemini: TargetSettings,
         pub vertex: TargetSettings,
-        /// Another name for `gemini`, which it beats.
-        pub antigravity: Option<TargetSettings>,
+        /// Another name for `gemini`, whose host and base path it beats.
+        pub antigravity: TargetSettings,
     }
 
     /// One provider's upstream.

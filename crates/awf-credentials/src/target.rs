@@ -164,14 +164,18 @@ impl Target {
     }
 }
 
-pub(crate) fn settings_of(provider: Provider, settings: &Settings) -> &TargetSettings {
-    let targets = &settings.api_proxy.targets;
+pub(crate) fn settings_of(provider: Provider, settings: &Settings) -> TargetSettings {
+    let targets = settings.api_proxy.targets.clone();
     match provider {
-        Provider::OpenAi => &targets.openai,
-        Provider::Anthropic => &targets.anthropic,
-        Provider::Copilot => &targets.copilot,
-        Provider::Gemini => targets.antigravity.as_ref().unwrap_or(&targets.gemini),
-        Provider::Vertex => &targets.vertex,
+        Provider::OpenAi => targets.openai,
+        Provider::Anthropic => targets.anthropic,
+        Provider::Copilot => targets.copilot,
+        Provider::Gemini => TargetSettings {
+            host: targets.antigravity.host.or(targets.gemini.host),
+            base_path: targets.antigravity.base_path.or(targets.gemini.base_path),
+            ..targets.gemini
+        },
+        Provider::Vertex => targets.vertex,
     }
 }
 

@@ -35,8 +35,16 @@ pub struct Cli {
 #[derive(Debug, Default, clap::Args)]
 pub struct RunArguments {
     /// One argument is shell source; several are a program and its arguments
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[arg(last = true, required_unless_present = "reflect", value_name = "COMMAND")]
     pub command: Vec<OsString>,
+
+    /// Print the API proxy's /reflect page, and run nothing
+    #[arg(long, conflicts_with = "command", hide_short_help = true)]
+    pub reflect: bool,
+
+    /// Turn off the config file's rate limits
+    #[arg(long, hide_short_help = true, help_heading = "Model providers")]
+    pub no_rate_limit: bool,
 
     #[arg(long, hide = true)]
     pub enable_api_proxy: bool,

@@ -41,10 +41,14 @@ pub fn main() -> ExitCode {
 
 fn dispatch(cli: Cli) -> anyhow::Result<u8> {
     let host = Host::discover()?;
-    let options = config::load(&host, cli.config.as_deref(), &cli.options)?;
+    let mut options = config::load(&host, cli.config.as_deref(), &cli.options)?;
+    if cli.run.no_rate_limit {
+        options.rate_limiting.0.enabled = Some(false);
+    }
     log::set_level(options.logging.log_level.unwrap_or_default());
     match cli.subcommand {
         Some(subcommand) => subcommand.run(&host, &options),
+        None if cli.run.reflect => options::credentials::reflect(&options, &host),
         None => run::run(&host, &options, &cli.run),
     }
 }

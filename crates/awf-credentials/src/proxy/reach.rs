@@ -14,14 +14,15 @@ pub(super) fn check(
     settings: &ApiProxySettings,
     egress: &dyn Egress,
 ) -> Result<(), Refusal> {
-    let by_allowlist = settings.provider_fetch == ProviderFetch::Allowlist;
+    let permitted = settings.provider_fetch.unwrap_or_default();
+    let by_allowlist = permitted == ProviderFetch::Allowlist;
     let what = match reach {
         Reach::WebSearch if settings.web_search == Some(false) => {
             let message = "the provider's web search is turned off (apiProxy.webSearch)";
             return Err(Refusal::new(403, "provider_fetch_not_allowed", message));
         }
         Reach::WebSearch => return Ok(()),
-        _ if settings.provider_fetch == ProviderFetch::Any => return Ok(()),
+        _ if permitted == ProviderFetch::Any => return Ok(()),
         Reach::Anywhere(what) => format!("any host, through {what}"),
         Reach::Url(url) if url.strip_prefix(GEMINI_FILES).is_some_and(is_plain_name) => {
             return Ok(());

@@ -40,7 +40,7 @@ section! {
         #[command(flatten)]
         pub environment: credentials::Environment,
         #[arg(skip)]
-        pub platform: Option<awf_credentials::Platform>,
+        pub platform: credentials::Platform,
         #[command(flatten)]
         pub workspace: workspace::Workspace,
         #[command(flatten)]
