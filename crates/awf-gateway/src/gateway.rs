@@ -30,9 +30,9 @@ const MAX_LOOKUPS: usize = 32;
 #[derive(Default)]
 pub struct Config {
     pub policy: Policy,
-    /// Receives `access.log` and `audit.jsonl`, and the API proxy's logs.
+    /// Receives `access.log`, `audit.jsonl`, `policy-manifest.json` and the API proxy's logs.
     pub logs_dir: PathBuf,
-    /// Receives `policy-manifest.json`. The default is `logs_dir`.
+    /// Receives a second copy of the manifest.
     pub audit_dir: Option<PathBuf>,
     pub credentials: Credentials,
     /// Also serve programs that ignore the proxy variables.
@@ -62,9 +62,12 @@ impl Gateway {
 
         let journal = Journal::open(&logs_dir)?;
         let manifest = Manifest::describe(&policy, &dns_servers);
-        let path = audit_dir.as_ref().unwrap_or(&logs_dir).join(MANIFEST);
-        let written = create_log(&path).and_then(|file| manifest.write(&file));
-        written.map_err(|source| Error::OpenLog { path, source })?;
+        for directory in [&logs_dir].into_iter().chain(audit_dir.iter().filter(|d| **d != logs_dir))
+        {
+            let path = directory.join(MANIFEST);
+            let written = create_log(&path).and_then(|file| manifest.write(&file));
+            written.map_err(|source| Error::OpenLog { path, source })?;
+        }
         let api = credentials.open(&logs_dir)?;
 
         let dialer = Dialer { resolver: Resolver::new(dns_servers), parent: config.upstream_proxy };

@@ -111,6 +111,8 @@ fn anywhere(port: u16) -> SocketAddrV4 {
 
 fn listed_addresses(policy: &Policy) -> BTreeSet<Ipv4Addr> {
     let addresses = policy.allow_rules().filter_map(|rule| match rule.host()?.address()? {
+        // The guest's own network.
+        IpAddr::V4(v4) if matches!(v4.octets(), [172, 30, 0, _] | [100, 64, 0, 0..=3]) => None,
         IpAddr::V4(v4) if AddressClass::of(v4.into()).is_routable() => Some(v4),
         _ => None,
     });

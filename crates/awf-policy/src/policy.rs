@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::dlp::find_credential;
 use crate::index::RuleIndex;
-use crate::services::{DEVELOPMENT_PORTS, WEB_PORTS};
+use crate::services::{DEVELOPMENT_PORTS, HOST_ALIASES, WEB_PORTS};
 use crate::url::UrlIndex;
 use crate::{
     AddressClass, AddressRange, DANGEROUS_PORTS, Denial, Error, Grant, HOST_NAME, Host, Pattern,
@@ -173,8 +173,10 @@ impl Policy {
         };
         if target.is_host() {
             // The host has several names, and blocking one blocks them all.
-            let aliases = [HOST_NAME, "localhost", "127.0.0.1", "::1"].into_iter();
-            return aliases.flat_map(Host::parse).try_for_each(|alias| blocks(&alias));
+            return HOST_ALIASES
+                .into_iter()
+                .flat_map(Host::parse)
+                .try_for_each(|alias| blocks(&alias));
         }
         blocks(&target.host)
     }

@@ -11,6 +11,10 @@ use crate::{AddressClass, Error, Host, parse_csv};
 /// The guest's name for the machine that runs it.
 pub const HOST_NAME: &str = "host.docker.internal";
 
+/// Every name of that machine. The last is what [`HOST_NAME`] resolves to in the guest.
+pub(crate) const HOST_ALIASES: [&str; 5] =
+    [HOST_NAME, "localhost", "127.0.0.1", "::1", "172.30.0.1"];
+
 /// Remote shells, mail and databases: never opened for every allowed domain at once.
 pub const DANGEROUS_PORTS: [u16; 21] = [
     22, 23, 25, 110, 143, 445, 1433, 1521, 3306, 3389, 5432, 5984, 6379, 6984, 8086, 8088, 9200,

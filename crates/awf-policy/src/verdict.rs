@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::{AddressClass, HOST_NAME, Rule, Scheme, Target};
+use crate::services::HOST_ALIASES;
+use crate::{AddressClass, Rule, Scheme, Target};
 
 /// Permission to reach a target.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,7 +91,7 @@ impl Denial {
 impl Target {
     /// Whether this names the machine that runs the guest.
     pub fn is_host(&self) -> bool {
-        [HOST_NAME, "localhost", "127.0.0.1", "::1"].contains(&self.host.as_str())
+        HOST_ALIASES.contains(&self.host.as_str())
     }
 
     /// The flag and value that list this target.

@@ -24,6 +24,16 @@ pub fn load(host: &Host, file: Option<&Path>, flags: &Options) -> Result<Options
     Ok(serde_path_to_error::deserialize(merged)?)
 }
 
+/// Lays a subcommand's own flags over one section of the settings.
+pub fn overlay<T: serde::Serialize + serde::de::DeserializeOwned>(
+    base: &T,
+    flags: &T,
+) -> Result<T> {
+    let mut merged = serde_json::to_value(base)?;
+    merge(&mut merged, given(serde_json::to_value(flags)?).unwrap_or_else(|| Map::new().into()));
+    Ok(serde_json::from_value(merged)?)
+}
+
 /// Reads one file, and checks its keys and types.
 pub fn read(path: &Path) -> Result<Value> {
     let read = || {

@@ -121,12 +121,11 @@ impl Suggestions {
         Ok(Suggestions { unreadable, remedies })
     }
 
-    /// The flags as part of a command line; empty if none would help.
-    pub fn flags(&self) -> String {
-        join_flags(self.remedies.keys())
-    }
-
+    /// For a terminal, one line to add to a command, or nothing if no flag would help.
     pub fn render(&self, format: Format) -> String {
+        if format == Format::Pretty && !self.remedies.is_empty() {
+            return join_flags(self.remedies.keys()) + "\n";
+        }
         if format == Format::Json {
             let objects = self.remedies.iter().map(|((flag, value), count)| {
                 serde_json::json!({"flag": flag, "value": value, "denied": count})

@@ -54,7 +54,8 @@ fn a_run_is_logged_and_explained() {
         let audit = Audit::collect(&source, &manifest, &Filter::default()).unwrap();
         let audit: Vec<Value> = serde_json::from_str(&audit.render(Format::Json)).unwrap();
         assert_eq!(audit.iter().map(|r| &r["matchedRule"]).collect::<Vec<_>>(), record.rules());
-        assert_eq!(Suggestions::collect(&source, Some(&manifest)).unwrap().flags(), flags);
+        let suggestions = Suggestions::collect(&source, Some(&manifest)).unwrap();
+        assert_eq!(suggestions.render(Format::Pretty).trim_end(), flags);
     });
 }
 

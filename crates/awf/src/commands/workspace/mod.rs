@@ -146,7 +146,7 @@ impl Past<'_> {
 }
 
 /// Writes to standard output. A reader that stops early, as `head` does, is no error.
-fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub(super) fn print(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     write(&mut out).and_then(|()| Ok(out.flush()?)).or_else(|error| {
         let cause = error.root_cause().downcast_ref::<io::Error>();
