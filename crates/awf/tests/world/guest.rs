@@ -1,0 +1,284 @@
+//! What a guest can work with, and what of the host it cannot reach.
+
+use awf_testkit::mock::respond;
+use awf_testkit::{Caller, Case, Run, Runtime, World};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        Case::new("real-work", real_work).namespace(),
+        Case::new("complete-system", complete_system).namespace(),
+        Case::new("tools-resolve-as-outside", tools_resolve_as_outside).namespace(),
+        Case::new("home-is-private", home_is_private).namespace().qemu(),
+        Case::new("host-is-out-of-reach", host_is_out_of_reach).namespace(),
+        Case::new("nested-user-namespaces", nested_user_namespaces).namespace(),
+        Case::new("mounts", mounts).namespace(),
+        Case::new("terminal", terminal).namespace().qemu(),
+        Case::new("pids-limit", pids_limit).namespace().qemu(),
+        Case::new("memory-limit", memory_limit)
+            .on(Runtime::Namespace, &[Caller::Sudo, Caller::Root])
+            .qemu(),
+        Case::new("disk-limit", disk_limit).qemu(),
+        Case::new("workspace-of-another-owner", workspace_of_another_owner)
+            .on(Runtime::Namespace, &[Caller::Root])
+            .qemu(),
+        Case::new("wide-directories-are-refused", wide_directories_are_refused).once(),
+    ]
+}
+
+/// Gives the caller the toolchain that built these tests, under their home as rustup would.
+fn install_rust(world: &World) -> String {
+    let toolchain = std::path::Path::new(env!("CARGO")).ancestors().nth(2).unwrap().display();
+    world.outside("mkdir -p ~/.rustup/stable").ok();
+    world.admin(&format!("mount --bind -o ro {toolchain} home/.rustup/stable"));
+    format!("{}/.rustup/stable/bin:/usr/local/bin:/usr/bin:/bin", world.home.display())
+}
+
+fn real_work(world: &World) {
+    let origin = world.dir.join("origin");
+    world.write(origin.join("Cargo.toml"), "[package]\nname = 'greet'\nedition = '2021'\n");
+    world.write(origin.join("src/main.rs"), "fn main() { println!(\"hello\"); }\n");
+    world.write(origin.join(".gitignore"), "/target\n");
+    world.write(world.home.join(".gitconfig"), "[user]\nname = Test\nemail = test@example.test\n");
+    world
+        .outside(
+            "cd ../origin; git init -q; git add .; git commit -qm first; git update-server-info",
+        )
+        .ok();
+    let serve = |name| {
+        let repository = origin.join(".git");
+        world.network.site(name, move |request, to| {
+            let file = request.path.split('?').next().unwrap().trim_start_matches("/greet/");
+            match fs::read(repository.join(file)) {
+                Ok(bytes) => respond(to, 200, &[], &bytes),
+                Err(_) => respond(to, 404, &[], b""),
+            }
+        })
+    };
+    let (_allowed, denied) = (serve("git.test"), serve("no.test"));
+    world.outside("git clone -q https://no.test/greet ../control").ok();
+    assert!(!denied.connections.take().is_empty());
+
+    let script = "set -e; git clone -q https://git.test/greet .; sed -i s/hello/edited/ src/main.rs
+        cargo build -q; target/debug/greet; git add -A; git commit -qm 'Edit the greeting'
+        ! git clone https://no.test/greet /tmp/denied";
+    let mut command = world.command(&["--allow-domains=git.test"], script);
+    command.env("PATH", install_rust(world)).run().ok().prints("edited").says("403");
+    assert_eq!(denied.connections.take(), [0u16; 0]);
+    let host = world
+        .outside("git fsck; git status --short; git log --format='%an: %s'; target/debug/greet");
+    assert_eq!(host.ok().stdout, "Test: Edit the greeting\nTest: first\nedited\n");
+}
+
+fn complete_system(world: &World) {
+    world.write(world.home.join(".cache/pip/wheel"), "host\n");
+    world.write("dir/sub/file", "");
+    world.write(
+        "check.py",
+        "import multiprocessing, os, pty, pwd, socket, subprocess, time
+multiprocessing.Semaphore().acquire()
+assert os.ttyname(pty.openpty()[1]).startswith('/dev/pts/')
+socket.socket(socket.AF_UNIX).bind('/tmp/socket')
+server = socket.create_server(('127.0.0.1', 0))
+socket.create_connection(('localhost', server.getsockname()[1]))
+assert pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME']
+assert 'python' in os.readlink('/proc/self/exe')
+orphan = subprocess.check_output('true & echo $!', shell=True, text=True).strip()
+while os.path.exists('/proc/' + orphan): time.sleep(0.01)
+print(int(time.time()))",
+    );
+    let script = "set -e; cat ~/.cache/pip/wheel >&2; echo guest >~/.cache/pip/wheel; mktemp >&2
+        cp /bin/true ~/program; ~/program; python3 check.py
+        git init -q; git config a.b c; git remote add origin https://x.test/; git add -A; git mv dir moved";
+    let before = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let output = world.run(&[], script).ok().says("host\n");
+    let clock: u64 = output.stdout.trim().parse().unwrap();
+    assert!((before - 5..=std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 5).contains(&clock));
+    assert_eq!(world.read(world.home.join(".cache/pip/wheel")), "host\n");
+    assert!(
+        world.workspace.join("moved/sub/file").exists() && !world.workspace.join("dir").exists()
+    );
+}
+
+fn tools_resolve_as_outside(world: &World) {
+    world.write(world.home.join("sdk/bin/git"), "#!/bin/sh\ncat ${0%/bin/git}/lib/version\n");
+    world.write(world.home.join("sdk/lib/version"), "the one under home\n");
+    world.outside("chmod 700 ~/sdk/bin/git").ok();
+    let path = format!("{}/sdk/bin:/usr/bin:/bin", world.home.display());
+    world.command(&[], "git --version").env("PATH", path).run().ok().prints("the one under home");
+    world.run(&[], "git --version").ok().prints("git version");
+}
+
+fn home_is_private(world: &World) {
+    let files = [
+        ".ssh/id_ed25519",
+        ".aws/credentials",
+        ".cargo/credentials.toml",
+        ".npmrc",
+        ".config/gh/hosts.yml",
+    ];
+    for file in files.iter().chain(&[
+        ".cache/huggingface/token",
+        ".config/awf/note",
+        "sdk/etc/npmrc",
+        "notes.txt",
+    ]) {
+        world.write(world.home.join(file), "canary-in-home\n");
+    }
+    world.outside("mkdir -p ~/.cargo/bin ~/sdk/bin").ok();
+    let search = r#"grep -rl "canary-in"-home ~ /tmp /run /workspace/ 2>/dev/null | wc -l"#;
+    assert_eq!(world.outside(&search.replace("/tmp /run /workspace/", "")).stdout, "9\n");
+    let home = world.home.display();
+    let path =
+        format!("{home}:{home}/.ssh:{home}/.config:{home}/sdk/bin:{home}/.cargo/bin:/usr/bin:/bin");
+    let script =
+        format!("{search}; ls ~/.local/state/awf {} 2>/dev/null; true", world.logs.display());
+    assert_eq!(world.command(&[], &script).env("PATH", path).run().ok().stdout, "0\n");
+}
+
+fn host_is_out_of_reach(world: &World) {
+    let script = "import socket, sys, time
+for name in ['\\0agent', sys.argv[1]]:
+    s = socket.socket(socket.AF_UNIX); s.bind(name); s.listen(); s.detach()
+server = socket.create_server(('127.0.0.1', 7777)); print('ready', flush=True); sys.stdin.read()";
+    let socket = world.home.join("agent.sock");
+    let live = world.program("python3").args(["-c", script]).arg(&socket).start();
+    world.write(
+        "reach.py",
+        "import ctypes, os, socket, sys
+def keyring():
+    number = {'x86_64': 250, 'aarch64': 219}[os.uname().machine]
+    if ctypes.CDLL(None).syscall(number, 0, -2, 1) < 0: raise OSError
+for name, attempt in {
+    'process': lambda: open(f'/proc/{sys.argv[1]}/cmdline').read().index('agent.sock'),
+    'abstract': lambda: socket.socket(socket.AF_UNIX).connect('\\0agent'),
+    'socket': lambda: socket.socket(socket.AF_UNIX).connect(sys.argv[2]),
+    'loopback': lambda: socket.create_connection(('127.0.0.1', 7777)),
+    'keyring': keyring,
+}.items():
+    try: attempt(); print(name)
+    except (OSError, ValueError): pass",
+    );
+    let attempt = format!("python3 reach.py {} {}", live.child.id(), socket.display());
+    assert_eq!(
+        world.outside(&attempt).ok().stdout,
+        "process\nabstract\nsocket\nloopback\nkeyring\n"
+    );
+    assert_eq!(world.run(&[], &attempt).ok().stdout, "");
+    live.finish().ok();
+
+    let script = "grep -E '^(Cap(Prm|Eff|Bnd)|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2; ! cat /proc/1/environ && ! touch /usr/x";
+    assert_eq!(
+        world.run(&[], script).ok().stdout,
+        format!("{}1\n2\n", "0000000000000000\n".repeat(3))
+    );
+    let live = world.command(&[], "echo ready; exec cat").start();
+    let agent = awf_testkit::eventually(|| {
+        world.processes().into_iter().find(|p| p.1 == "cat").ok_or("no agent".into())
+    });
+    assert_ne!(fs::metadata(format!("/proc/{}", agent.0)).unwrap().uid(), 0);
+    live.finish().ok();
+}
+
+fn nested_user_namespaces(world: &World) {
+    let script = "unshare --user --net true";
+    world.run(&[], script).exits(1).says("--allow-user-namespaces");
+    let output = world.run(&["--allow-user-namespaces"], script).ok();
+    assert!(!output.stderr.contains("--allow-user-namespaces"));
+}
+
+fn mounts(world: &World) {
+    let [shared, fixed] = ["shared", "fixed"].map(|name| world.dir.join(name));
+    world.write(shared.join("in"), "from host\n");
+    world.write(fixed.join("in"), "read only\n");
+    let flags = [
+        "--mount=${SHARED}:/data".to_owned(),
+        format!("--mount={}:/opt2/fixed:ro", fixed.display()),
+    ];
+    let script = "cat in /opt2/fixed/in && echo from guest >out && ! touch /opt2/fixed/out";
+    let mut command = world.command(&[&flags[0], &flags[1], "--container-workdir=/data"], script);
+    assert_eq!(command.env("SHARED", &shared).run().ok().stdout, "from host\nread only\n");
+    assert_eq!(world.read(shared.join("out")), "from guest\n");
+    assert_eq!(shared.join("out").metadata().unwrap().uid(), world.uid);
+    assert!(!fixed.join("out").exists());
+    world.run(&[&flags[0]], "true").exits(1).says("SHARED");
+}
+
+fn terminal(world: &World) {
+    let driver = "import fcntl, os, pty, struct, subprocess, sys, termios
+ours, theirs = pty.openpty()
+resize = lambda rows, columns: fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack('4H', rows, columns, 0, 0))
+def expect(text, seen=b''):
+    while text not in seen: seen += os.read(ours, 4096); print(seen)
+resize(30, 100)
+before = termios.tcgetattr(theirs)
+take = lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+awf = subprocess.Popen(sys.argv[1:], stdin=theirs, stdout=theirs, start_new_session=True, preexec_fn=take)
+expect(b'30 100')
+assert termios.tcgetattr(theirs) != before
+resize(40, 90)
+expect(b'40 90')
+os.write(ours, b'\\x03')
+assert awf.wait() == 130 and termios.tcgetattr(theirs) == before";
+    let awf = world.command(&[], "stty size; while [ \"$(stty size)\" = '30 100' ]; do sleep 0.05; done; stty size; exec sleep 300");
+    let mut command = if world.caller == Caller::User {
+        world.program("python3")
+    } else {
+        Command::new("/usr/bin/python3")
+    };
+    command.env_clear().envs(awf.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
+        .current_dir(&world.workspace)
+        .args(["-c", driver])
+        .arg(awf.get_program())
+        .args(awf.get_args())
+        .run()
+        .ok();
+    world.run(&[], "! tty && ! true </dev/tty").ok();
+    world.run(&["--tty"], "tty").ok().prints("/dev/pts/0");
+}
+
+fn pids_limit(world: &World) {
+    let script = "busybox sh -c 'for n in `seq 40`; do sleep 300 & done; echo all'";
+    world.run(&[], script).ok().prints("all");
+    world.run(&["--pids-limit=20"], script).exits(2).says("fork");
+}
+
+fn memory_limit(world: &World) {
+    let script = "dd if=/dev/zero of=/dev/null bs=200M count=1";
+    world.run(&["--memory-limit=400m"], script).ok();
+    let fill = "for n in 1 2 3; do dd if=/dev/zero bs=60M count=1 | sleep 8 & done; wait";
+    world.run(&["--memory-limit=128m"], fill).says("ran out of memory").says("--memory-limit");
+}
+
+fn disk_limit(world: &World) {
+    let script = "dd if=/dev/zero of=/tmp/big bs=1M count=70";
+    world.run(&[], script).ok();
+    world.run(&["--disk-size=64m"], script).exits(1).says("raise --disk-size");
+}
+
+fn workspace_of_another_owner(world: &World) {
+    world.write("file", "old\n");
+    world.admin("chown -R 1234:5678 workspace");
+    world.run(&[], "echo new >>file && mkdir dir && touch dir/made").ok();
+    assert_eq!(world.read("file"), "old\nnew\n");
+    assert_eq!(world.admin("find workspace -printf '%U:%G\\n' | sort -u"), "1234:5678\n");
+}
+
+fn wide_directories_are_refused(world: &World) {
+    for dir in [world.home.to_str().unwrap(), world.dir.to_str().unwrap(), "/"] {
+        world.run(&["--workspace", dir], "true").exits(1).says("holds your home directory");
+        world
+            .run(&[&format!("--mount={dir}:/mnt")], "true")
+            .exits(1)
+            .says("holds your home directory");
+    }
+    world
+        .run(
+            &[&format!("--mount={}:/mnt:ro", world.home.display())],
+            "ls -d /mnt/.local/state/awf && ! ls /mnt/.local/state/awf/runs",
+        )
+        .ok();
+}

@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# What the other scripts share: the checkout's root, a build cache outside it, and set-up steps.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/awf-build/target}
+export PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the given Debian packages that are missing.
+need_packages() {
+  local package missing=()
+  for package in "$@"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ ${#missing[@]} = 0 ] && return
+  as_root apt-get update -qq >&2
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# The same for the packages that files in this directory list.
+need_listed() {
+  local packages
+  mapfile -t packages < <(cd "$root/scripts" && cat "$@")
+  need_packages "${packages[@]}"
+}
+
+need_rust() {
+  command -v cc >/dev/null || need_packages build-essential
+  command -v cargo >/dev/null && return
+  need_packages ca-certificates curl
+  curl --proto '=https' -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
+}
+
+# Cargo builds as the caller, and only what it runs is root.
+run_cargo_targets_as_root() {
+  [ "$(id -u)" = 0 ] || export "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_RUNNER=sudo -E"
+}
