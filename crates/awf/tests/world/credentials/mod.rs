@@ -1,7 +1,11 @@
 //! Credentials and the API proxy.
 
+mod canary;
+mod providers;
+mod secrets;
+
 use awf_testkit::Case;
 
 pub fn cases() -> Vec<Case> {
-    Vec::new()
+    providers::cases().into_iter().chain(secrets::cases()).collect()
 }
