@@ -11,7 +11,7 @@ pub enum Error {
     TrustFile { path: PathBuf, source: io::Error },
     #[error("cannot create this run's certificate authority")]
     Authority(#[from] rcgen::Error),
-    #[error("Invalid upstream proxy in {name}: {why}")]
+    #[error("Invalid upstream proxy in {name}: {why}; correct it, or leave it out to go direct")]
     UpstreamProxy { name: &'static str, why: &'static str },
     #[error("https_proxy and http_proxy name different proxies: choose one with --upstream-proxy")]
     ProxyVariablesDisagree,

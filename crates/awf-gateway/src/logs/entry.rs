@@ -108,7 +108,9 @@ impl fmt::Display for Entry {
 }
 
 fn from_access(line: &str) -> Option<Entry> {
-    let (fields, agent) = line.strip_suffix('"')?.split_once(" \"")?;
+    // Records joined by carriage returns would pass for one with a long user agent.
+    let (fields, agent) =
+        line.strip_suffix('"').filter(|l| !l.contains('\r'))?.split_once(" \"")?;
     let fields: Vec<&str> = fields.split_ascii_whitespace().collect();
     let [time, client, host, dest, protocol, method, status, decision, url] = fields[..] else {
         return None;

@@ -104,4 +104,5 @@ fn older_and_damaged_logs_are_read() {
     let line = "86400.007 172.30.0.20:1 a.test:22 -:- 1.1 CONNECT 403 TCP_DENIED:HIER_NONE a.test:22 \"x y\"";
     let pretty = "[1970-01-02 00:00:00.007] CONNECT a.test:22 → 403 (DENIED) [x y]";
     assert_eq!(Entry::parse(line).unwrap().to_string(), pretty);
+    assert_eq!(Entry::parse(&[line, line].join("\r")), None);
 }
