@@ -160,10 +160,12 @@ impl Credentials {
     /// Runs before the placeholders go in, since those are made here and hold nothing of the
     /// host's. A variable that one of them will replace is not held against the run.
     fn refuse_credentials(&self, runtime: &str, guest: &Environment) -> Result<(), Error> {
-        let mut replaced = Environment::new();
-        self.add_providers(&mut replaced);
+        let facts = self.targets.iter().map(|target| target.provider.facts());
+        let replaced =
+            facts.flat_map(|each| [each.url_variables, each.placeholder_variables].concat());
+        let replaced: Vec<_> = replaced.map(OsStr::new).collect();
         let leak = guest.iter().find(|(name, value)| {
-            !replaced.contains_key(*name)
+            !replaced.contains(&name.as_os_str())
                 && (self.secrets.iter()).any(|secret| secret.occurs_in(value.as_bytes()))
         });
         leak.map_or(Ok(()), |(name, _)| {
@@ -183,8 +185,15 @@ impl Credentials {
             for name in facts.placeholder_variables {
                 guest.insert(name.into(), facts.placeholder.into());
             }
-            if target.provider == Provider::Copilot {
-                self.suit_copilot(guest);
+            match target.provider {
+                Provider::Copilot => self.suit_copilot(guest),
+                // Its telemetry bypasses the base URL, and the denials would read as advice to open the
+                // provider's host to the guest.
+                Provider::Anthropic => {
+                    let quiet = guest.entry("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC".into());
+                    quiet.or_insert_with(|| "1".into());
+                }
+                _ => {}
             }
         }
     }
@@ -219,7 +228,7 @@ fn split(assignment: &[u8]) -> Option<(OsString, OsString)> {
     (is_variable_name(name) && !rest.contains(&0)).then(|| (owned(name), owned(&rest[1..])))
 }
 
-/// `NAME=value` lines, taken literally, and `#` comments.
+/// `NAME=value` lines, taken literally but for white space at their ends, and `#` comments.
 fn read_env_file(path: &Path) -> Result<Environment, Error> {
     let text =
         read_text(path).map_err(|source| Error::EnvFile { path: path.to_owned(), source })?;
@@ -228,7 +237,7 @@ fn read_env_file(path: &Path) -> Result<Environment, Error> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
     let ending = if text.contains(&b'\n') { b'\n' } else { b'\r' };
     for (index, line) in text.split(|byte| *byte == ending).enumerate() {
-        let line = line.strip_suffix(b"\r").unwrap_or(line).trim_ascii_start();
+        let line = line.trim_ascii();
         match split(line) {
             Some((name, value)) => drop(variables.insert(name, value)),
             None if line.is_empty() || line.starts_with(b"#") => {}

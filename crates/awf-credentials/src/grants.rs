@@ -221,15 +221,6 @@ impl Grants {
     }
 }
 
-/// The hosts that `--secret` values name, as `host:port` rules for the allowlist.
-pub fn granted_hosts(grants: &[String]) -> Result<Vec<String>, Error> {
-    let mut rules = Vec::new();
-    for grant in grants {
-        rules.extend(parse(grant)?.1.iter().map(authority));
-    }
-    Ok(rules)
-}
-
 fn authority(Endpoint { host, port, .. }: &Endpoint) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }

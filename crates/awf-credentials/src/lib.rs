@@ -25,7 +25,7 @@ pub use credentials::Credentials;
 pub use egress::{Dialing, Egress, Endpoint};
 pub use environment::EnvRequests;
 pub use error::Error;
-pub use grants::{Grants, granted_hosts};
+pub use grants::Grants;
 pub use home::HomeFile;
 pub use meter::{ModelUsage, Summary, Tokens};
 pub use provider::{API_PROXY_ADDRESS, API_PROXY_PORTS};

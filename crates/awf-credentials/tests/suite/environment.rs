@@ -131,6 +131,11 @@ fn a_credential_under_another_name_stops_the_run() {
     for requests in [flag, from_file] {
         assert_eq!(build(&KEYS, &requests).unwrap_err().to_string(), refusal);
     }
+    let as_default = EnvRequests {
+        env: vec![format!("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC={KEY}").into()],
+        ..EnvRequests::default()
+    };
+    assert!(build(&KEYS, &as_default).is_err());
     assert!(build(&[("OPENAI_API_KEY", "w")], &all).is_ok(), "a dummy key is in every other word");
 }
 
@@ -147,7 +152,7 @@ fn an_env_file_reads_the_same_however_it_was_saved() {
         let (_file, requests) = with_file(text.as_bytes());
         let guest = build(&[], &requests).unwrap();
         let read = ["A", "B", "C", "D"].map(|name| guest.get(name).map(String::as_str));
-        assert_eq!(read, [Some("\"one\" # two "), Some(""), None, Some("é")], "{text:?}");
+        assert_eq!(read, [Some("\"one\" # two"), Some(""), None, Some("é")], "{text:?}");
     }
 }
 

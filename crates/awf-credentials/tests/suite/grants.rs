@@ -6,6 +6,7 @@ use awf_credentials::{Credentials, EnvRequests, Error, Settings};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName};
 use http_body_util::BodyExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 
 use crate::rig::{answer, host_env};
 
@@ -82,6 +83,19 @@ async fn an_echo_comes_back_as_the_placeholder() {
         head.headers["x-sent"].to_str().unwrap()[..whole_groups],
         basic(&format!("me:{fake}"))[..whole_groups]
     );
+}
+
+#[tokio::test]
+async fn an_echo_on_a_websocket_is_scrubbed_across_its_fragments() {
+    let credentials = lend(&["A@git.test"], &[("A", TOKEN)]).unwrap();
+    let ((mut guest, near), (far, mut server)) = (duplex(1024), duplex(1024));
+    let grants = credentials.grants();
+    tokio::spawn(async move { grants.relay_websocket(near, far).await });
+    let (first, last) = TOKEN.as_bytes().split_at(20);
+    server.write_all(&[&[0x01, 20], first, &[0x80, 20], last].concat()).await.unwrap();
+    let mut frame = [0; 42];
+    guest.read_exact(&mut frame).await.unwrap();
+    assert_eq!(frame[..], [&[0x81, 40], placeholder(&credentials, "A").as_bytes()].concat());
 }
 
 #[test]
