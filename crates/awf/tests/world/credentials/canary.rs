@@ -4,6 +4,9 @@ use awf_testkit::{Output, World};
 
 pub const KEY: &str = "real-canary-0123456789abcdefghij";
 
+/// `x-access-token:` and [`KEY`], in base64.
+pub const BASIC: &str = "Basic eC1hY2Nlc3MtdG9rZW46cmVhbC1jYW5hcnktMDEyMzQ1Njc4OWFiY2RlZmdoaWo=";
+
 /// Finds [`KEY`], and does not find itself on a command line.
 const PATTERN: &str = "'real-canar[y]'";
 

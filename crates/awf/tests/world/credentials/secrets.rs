@@ -1,6 +1,6 @@
 //! `--secret`, the guest's environment, and the host's other credentials.
 
-use super::canary::{KEY, assert_swept, guest_sweep};
+use super::canary::{BASIC, KEY, assert_swept, guest_sweep};
 use awf_testkit::mock::{Connection, Request, respond};
 use awf_testkit::{Case, Output, Run, World};
 use std::fs;
@@ -23,9 +23,6 @@ pub fn cases() -> Vec<Case> {
         Case::new("credentials-secret-environment-flags", environment_flags).once(),
     ]
 }
-
-/// `x-access-token:` and [`KEY`], in base64.
-const BASIC: &str = "Basic eC1hY2Nlc3MtdG9rZW46cmVhbC1jYW5hcnktMDEyMzQ1Njc4OWFiY2RlZmdoaWo=";
 
 fn lend(world: &World, flags: &[&str], script: &str) -> Output {
     let flags = [&["--secret=TOKEN@git.test"], flags].concat();
