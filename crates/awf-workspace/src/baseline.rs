@@ -1,5 +1,6 @@
 //! How the paths that a change set concerns stood at launch.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -24,6 +25,9 @@ pub(crate) struct Base {
     pub git_directories: BTreeSet<HostPath>,
     /// The symlinks that stand where a file would be run, and so make their targets run.
     pub running_links: Vec<HostPath>,
+    /// The copied index of each git directory, parsed when a merge first needs it.
+    #[serde(skip)]
+    pub indexes: RefCell<PathMap<Option<git::Index>>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

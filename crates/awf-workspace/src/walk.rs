@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use awf_changes::{MAX_DEPTH, Time, names_in};
 use rustix::fs::{self, AtFlags, OFlags};
@@ -26,6 +27,11 @@ use crate::trees::Trees;
 const COPIED_FILES: usize = 256;
 const MAX_COPIED_FILE_BYTES: u64 = 256 * 1024;
 const MAX_COPIED_BYTES: usize = 8 << 20;
+
+/// After this much work, counted in entries and pages copied, the walk stands back for a moment.
+/// A small tree is done by then, and a large one does not compete with the launch for the CPU.
+const HEAD_START: u64 = 200;
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// One frame of the walk's file. Each is a four-byte length, then this, then any contents.
 #[derive(Serialize, Deserialize)]
@@ -70,6 +76,7 @@ impl Walk {
             launch: record.summary.started,
             setup,
             stop: stop.clone(),
+            effort: 0,
             ignores: Ignores::default(),
             newest: BinaryHeap::new(),
             census: Census::default(),
@@ -80,7 +87,7 @@ impl Walk {
     }
 
     pub fn wait(mut self) -> Result<Vec<Census>> {
-        match self.thread.take().map(JoinHandle::join) {
+        match self.thread.take().inspect(|thread| thread.thread().unpark()).map(JoinHandle::join) {
             Some(Ok(result)) => result,
             _ => Err(io::Error::other("the walk of the workspace crashed")),
         }
@@ -100,6 +107,7 @@ struct Walker {
     launch: Time,
     setup: Arc<Setup>,
     stop: Arc<AtomicBool>,
+    effort: u64,
     ignores: Ignores,
     newest: BinaryHeap<Reverse<(Time, PathBuf)>>,
     census: Census,
@@ -116,7 +124,7 @@ impl Walker {
         }
         let mut room = MAX_COPIED_BYTES;
         for Reverse((ctime, path)) in std::mem::take(&mut self.newest).into_sorted_vec() {
-            self.check_stop()?;
+            self.pace(1)?;
             if let Some(bytes) = self.trees.read(&path, MAX_COPIED_FILE_BYTES.min(room as u64))
                 && is_text(&bytes)
             {
@@ -151,7 +159,7 @@ impl Walker {
         names.sort_by_key(|name| (name != ".git", git_root.is_some() && name == "objects"));
         let mut total = 0;
         for name in names {
-            self.check_stop()?;
+            self.pace(1)?;
             let Ok(stat) = fs::statat(&directory, &name, AtFlags::SYMLINK_NOFOLLOW) else {
                 continue;
             };
@@ -194,10 +202,14 @@ impl Walker {
         git_root: Option<&Path>,
     ) -> io::Result<()> {
         if let Some(inner) = git_root.and_then(|root| path.strip_prefix(root).ok()) {
-            if git::File::at(inner).is_compared_by_value()
-                && let Some(bytes) = self.trees.read(path, git::MAX_FILE_BYTES)
-            {
-                self.copy(path, &bytes, stamp.ctime)?;
+            let file = git::File::at(inner);
+            // Settings with credentials need no second home: the guest's version is their base.
+            let is_shielded = file == git::File::Config && self.setup.override_of(path).is_some();
+            if file.is_compared_by_value() && !is_shielded {
+                self.pace(stamp.size / 4096)?;
+                if let Some(bytes) = self.trees.read(path, git::MAX_FILE_BYTES) {
+                    self.copy(path, &bytes, stamp.ctime)?;
+                }
             }
             return Ok(());
         }
@@ -229,7 +241,12 @@ impl Walker {
         self.out.write_all(&frame)
     }
 
-    fn check_stop(&self) -> io::Result<()> {
+    /// Fails if the walk is no longer wanted.
+    fn pace(&mut self, effort: u64) -> io::Result<()> {
+        if (self.effort..self.effort.saturating_add(effort)).contains(&HEAD_START) {
+            thread::park_timeout(PAUSE);
+        }
+        self.effort = self.effort.saturating_add(effort);
         match self.stop.load(Ordering::Relaxed) {
             true => Err(io::ErrorKind::Interrupted.into()),
             false => Ok(()),

@@ -13,6 +13,8 @@ use crate::text::is_text;
 use crate::walk::now;
 
 const MAX_MERGED_BYTES: u64 = 4 << 20;
+/// Comparing unrelated texts takes more than linear time.
+const MAX_MERGED_LINES: usize = 200_000;
 
 /// The file's contents at launch, if the walk copied them or git has them.
 pub(crate) fn base_contents(inputs: Inputs<'_>, path: &Path) -> Option<Vec<u8>> {
@@ -51,7 +53,10 @@ fn lines(base: Vec<u8>, ours: Vec<u8>, theirs: Vec<u8>) -> Option<Vec<u8>> {
     if theirs == base || theirs == ours {
         return Some(ours);
     }
-    if ![&base, &ours, &theirs].iter().all(|bytes| is_text(bytes)) {
+    let fits = |bytes: &[u8]| {
+        bytes.iter().filter(|byte| matches!(byte, b'\n' | b'\r')).count() <= MAX_MERGED_LINES
+    };
+    if ![&base, &ours, &theirs].iter().all(|bytes| is_text(bytes) && fits(bytes)) {
         return None;
     }
     let merge = TextMerge::from_lines(&base[..], &ours[..], &theirs[..]);

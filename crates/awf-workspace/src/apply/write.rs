@@ -57,7 +57,8 @@ impl<'a> Writer<'a> {
             step.after.is_none()
                 || is_directory(step.before.as_ref()) != is_directory(step.after.as_ref())
         };
-        self.open_up(steps.keys());
+        let directories = steps.iter().filter(|(_, step)| is_directory(step.before.as_ref()));
+        self.open_up(directories.map(|(path, _)| path));
         self.keep(steps)?;
         for (path, step) in steps.iter().filter(|(_, step)| is_early(step)) {
             self.place(path, step, step.stamp)?;

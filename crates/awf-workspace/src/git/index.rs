@@ -182,8 +182,8 @@ impl Index {
 
     /// The object that holds the file's contents, if git last saw the file with this stamp.
     pub fn object_of(&self, path: &[u8], stamp: &Stamp) -> Option<&[u8]> {
-        let entry =
-            self.entries.iter().find(|entry| entry.path == path && entry.flags & STAGE == 0)?;
+        let position = self.entries.binary_search_by(|entry| entry.path[..].cmp(path)).ok()?;
+        let entry = Some(&self.entries[position]).filter(|entry| entry.flags & STAGE == 0)?;
         let mtime = stamp.attributes.mtime;
         let current = i64::from(entry.word(2)) == mtime.seconds
             && [0, mtime.nanos].contains(&entry.word(3))

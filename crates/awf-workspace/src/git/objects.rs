@@ -26,9 +26,12 @@ pub(crate) fn staged_contents(inputs: Inputs<'_>, path: &Path, limit: u64) -> Op
         inputs.base.entries.get(path).filter(|seen| !seen.fresh && seen.stamp.size <= limit)?;
     let (directory, work_tree) = work_tree_of(trees, inputs.setup, path)?;
     let common = common_directory(trees, &directory);
-    let hash_bytes = hash_bytes(&trees.read(&common.join("config"), MAX_FILE_BYTES)?);
-    let index = Index::parse(inputs.base.copy(&directory.join("index"))?, hash_bytes)?;
-    let id = index.object_of(bytes(path.strip_prefix(work_tree).ok()?), &seen.stamp)?;
+    let mut indexes = inputs.base.indexes.borrow_mut();
+    let index = indexes.entry(directory.as_path().into()).or_insert_with(|| {
+        let hash_bytes = hash_bytes(&trees.read(&common.join("config"), MAX_FILE_BYTES)?);
+        Index::parse(inputs.base.copy(&directory.join("index"))?, hash_bytes)
+    });
+    let id = index.as_ref()?.object_of(bytes(path.strip_prefix(work_tree).ok()?), &seen.stamp)?;
     let objects =
         Objects { trees, directory: common.join("objects"), limit: limit.try_into().ok()? };
     // Another size means that a filter or line-ending conversion stands between blob and file.

@@ -231,10 +231,12 @@ impl Reconciler<'_, '_> {
         }
         taken.sort();
         let is_taken = |setting: &&Setting| taken.binary_search(&&setting.key).is_ok();
-        let mut text = versions.host;
-        for setting in host.iter().filter(is_taken).rev() {
-            text.drain(setting.span.clone());
+        let (mut text, mut copied) = (Vec::new(), 0);
+        for Setting { span, .. } in host.iter().filter(is_taken) {
+            text.extend(&versions.host[copied..span.start]);
+            copied = span.end;
         }
+        text.extend(&versions.host[copied..]);
         config::render(guest.iter().filter(is_taken), &mut text);
         self.rewrite(text, versions.stamp, conflict);
         Ok(())

@@ -8,6 +8,8 @@ use crate::node::Node;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
+/// A way with more names than this is not followed, and counts as leading out of the trees.
+const MAX_NAMES: usize = 1024;
 
 /// Follows `target` from `directory` through the symlinks that the trees will hold. Outside the
 /// trees it goes by the names alone. `None` for a loop.
@@ -16,7 +18,8 @@ pub(super) fn resolve(draft: &Draft<'_>, directory: &Path, target: &Path) -> Opt
         |path: &Path| path.components().rev().map(|part| part.as_os_str().to_owned()).collect();
     let (mut place, mut pending, mut links): (_, Vec<OsString>, _) =
         (directory.to_owned(), parts(target), 0);
-    while let Some(name) = pending.pop() {
+    for _ in 0..MAX_NAMES {
+        let Some(name) = pending.pop() else { return Some(place) };
         if name == ".." {
             place.pop();
         } else if name != "." {
@@ -28,7 +31,7 @@ pub(super) fn resolve(draft: &Draft<'_>, directory: &Path, target: &Path) -> Opt
             }
         }
     }
-    Some(place)
+    Some("/".into())
 }
 
 /// Like [`resolve`], for a target that the guest chose. One that climbs out of a directory which
