@@ -13,6 +13,8 @@ as_root() {
 need_packages() {
   local package missing=()
   for package in "$@"; do
+    # Only Debian 12 has this one. Elsewhere the guest kernel is built from its pinned release.
+    [ "$package" != linux-source-6.1 ] || grep -qx VERSION_CODENAME=bookworm /etc/os-release || continue
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
   done
   [ ${#missing[@]} = 0 ] && return
@@ -37,4 +39,10 @@ need_rust() {
 # Cargo builds as the caller, and only what it runs is root.
 run_cargo_targets_as_root() {
   [ "$(id -u)" = 0 ] || export "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_RUNNER=sudo -E"
+}
+
+# Writes a .tar.gz whose bytes depend only on its files. Usage: archive OUTPUT TAR-ARGUMENTS...
+archive() {
+  tar --sort=name --owner=0 --group=0 --numeric-owner --mtime="@${SOURCE_DATE_EPOCH:-1}" -cf - "${@:2}" |
+    gzip -9n >"$1"
 }

@@ -1,0 +1,23 @@
+name: Prepare the runner
+description: Installs the Rust version that Cargo.toml names, and restores built guest kernels.
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      run: |
+        version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+        rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
+        {
+          echo "RUSTUP_TOOLCHAIN=$version"
+          echo "CARGO_TARGET_DIR=$RUNNER_TEMP/target"
+          echo "XDG_CACHE_HOME=$HOME/.cache"
+        } >>"$GITHUB_ENV"
+        # Made now, so that it is not root's.
+        mkdir -p ~/.cache/awf
+    # The tests run awf as an ordinary user from a temporary path, which no profile covers.
+    - shell: bash
+      run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+    - uses: actions/cache@0057852bfaa89a56745cba8c7296529d2fc39830 # v4
+      with:
+        path: ~/.cache/awf/kernel-*
+        key: kernel-${{ hashFiles('guest/kernel.config', 'crates/awf-bundle/src/kernel.rs') }}
