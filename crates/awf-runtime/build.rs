@@ -32,7 +32,7 @@ fn main() {
     let built = builds.join(target).join("supervisor/awf-supervisor");
     std::fs::copy(built, out.join("awf-supervisor")).expect("the supervisor was just built");
 
-    for name in ["supervisor", "protocol", "changes", "sys"] {
+    for name in ["supervisor", "protocol", "changes", "files", "sys"] {
         println!("cargo::rerun-if-changed=../awf-{name}/src");
         println!("cargo::rerun-if-changed=../awf-{name}/Cargo.toml");
     }

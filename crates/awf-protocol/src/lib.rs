@@ -14,3 +14,5 @@ pub use link::{Inbound, Incoming, Link, Outgoing};
 
 /// The vsock port on which the host waits for the supervisor.
 pub const VSOCK_PORT: u32 = 52;
+/// The port on which the file server waits. Without vsock, these two are serial ports 1 and 2.
+pub const FILES_PORT: u32 = 53;

@@ -58,6 +58,8 @@ pub struct Machine {
     pub gateway: Ipv4Addr,
     /// Mounted before `view` is built from them.
     pub disks: Vec<Disk>,
+    /// Where to mount the file server's tree, if there is one.
+    pub host_files: Option<PathBuf>,
     /// Absent when the machine is only asked for the changes of an earlier run.
     pub view: Option<View>,
     /// The overlays whose changes go back to the host.

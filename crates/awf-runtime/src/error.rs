@@ -19,8 +19,8 @@ pub enum Error {
     Tool { tool: String, output: String },
     #[error("{vmm} API request {request} failed: {reason}")]
     Api { vmm: &'static str, request: String, reason: String },
-    #[error("{0} exited before the guest was ready")]
-    VmmExited(&'static str),
+    #[error("guest disconnected before readiness: {0} exited")]
+    ExitedEarly(&'static str),
     #[error("{what} within {} ms", .limit.as_millis())]
     TimedOut { what: String, limit: std::time::Duration },
     #[error("lost the guest")]

@@ -6,6 +6,8 @@
 
 pub mod artifact;
 mod error;
+mod exposure;
+mod gvisor;
 pub mod host;
 mod host_view;
 mod keeper;
@@ -13,6 +15,7 @@ mod namespace;
 mod sandbox;
 mod session;
 mod sweep;
+pub mod timings;
 pub mod vm;
 
 pub use error::{Error, Problems, Result};

@@ -1,48 +1,52 @@
-//! The built-in runtime: the host's own kernel, and the launcher's namespaces and filter.
+//! The built-in runtime: the launcher's namespaces and filter, with or without gVisor inside.
 
 use crate::host_view::Layering;
 use crate::sandbox::overrides;
-use crate::{
-    Connection, Keeper, Plan, Remains, Result, Runtime, SUPERVISOR, Sandbox, Session, host,
-};
+use crate::{Connection, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session, host};
+use crate::{exposure, gvisor};
 use awf_changes::Xattrs;
 use awf_protocol::message::Troubles;
-use awf_sys::caller::Privilege;
+use awf_sys::caller::{Caller, Privilege};
 use awf_sys::cgroup::{Cgroup, Limits};
-use awf_sys::launch::{Identity, Launch};
 use awf_sys::seccomp::{Profile, Watch};
 use awf_sys::signal::Signals;
-use awf_sys::userns::IdMap;
-use awf_sys::view::{Bind, Overlay, Patch, Source, View};
+use awf_sys::view::{Overlay, Patch, Source, View};
 use awf_sys::{Context, Ids};
 use awf_workspace::Tree;
 use std::fs;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::AsFd;
 use std::os::unix::{fs::MetadataExt, net::UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-const SUPERVISOR_PATH: &str = "/run/awf/awf-supervisor";
 
 #[derive(Default)]
 pub struct Namespace {
+    /// The path of `runsc`, if the guest runs on gVisor.
+    runsc: Option<PathBuf>,
     cgroup: Option<Cgroup>,
     supervisor_errors: Option<PipeReader>,
     keepable: Vec<(&'static str, String)>,
 }
 
+impl Namespace {
+    /// No program under `untrusted` is taken for `runsc`.
+    pub fn on_gvisor(caller: &Caller, untrusted: &Path) -> Result<Self> {
+        Ok(Self { runsc: Some(gvisor::find(caller, untrusted)?), ..Self::default() })
+    }
+}
+
 impl Runtime for Namespace {
     fn name(&self) -> &'static str {
-        "namespace"
+        if self.runsc.is_some() { "gvisor" } else { "namespace" }
+    }
+
+    fn title(&self) -> &'static str {
+        if self.runsc.is_some() { "gVisor" } else { "namespace" }
     }
 
     fn shows_host_tools(&self) -> bool {
         true
-    }
-
-    fn title(&self) -> &'static str {
-        "namespace"
     }
 
     fn is_virtual_machine(&self) -> bool {
@@ -56,44 +60,22 @@ impl Runtime for Namespace {
         for dir in [sandbox.scratch(), sandbox.throwaway()] {
             fs::create_dir_all(&dir).to(format_args!("create {}", dir.display()))?;
         }
-        let user = sandbox.user()?;
-        let (identity, owner) = match sandbox.caller.privilege {
-            Privilege::User => (Identity::Same, None),
-            Privilege::Sudo => {
-                (Identity::Mapped(IdMap::Single { inside: user, host: user }, user), Some(user))
-            }
-            Privilege::Root => {
-                let too_large =
-                    format!("the workspace's owner {} is too large an id to map", user.uid);
-                (Identity::Mapped(IdMap::Shifted, user), Some(IdMap::shift(user).ok_or(too_large)?))
-            }
-        };
-        let layering = Layering {
-            store: sandbox.throwaway().join("layers"),
-            mounts: &awf_sys::fs::mount_table()?,
-            rootless: !sandbox.caller.has_root(),
-            stand_in: owner.filter(|_| sandbox.caller.privilege == Privilege::Root),
-        };
-        let mut view = View { owner, ..View::default() };
-        if let Some(host) = sandbox.host {
-            host.add_to(&mut view, &layering, true);
-        }
+        let (mut supervisor, layering) = exposure::launch(sandbox, &["socket"], true)?;
+        let view = &mut supervisor.view;
         view.add("/tmp", Source::Scratch(sandbox.throwaway().join("tmp")));
         view.add("/var/tmp", Source::Scratch(sandbox.throwaway().join("var-tmp")));
         view.add(&sandbox.caller.home, Source::Scratch(sandbox.throwaway().join("home")));
-        let overlays = add_shared(&mut view, sandbox, &layering)?;
-        sandbox.furnish(&mut view, user);
-        view.add(SUPERVISOR_PATH, Source::File { mode: 0o555, contents: SUPERVISOR.to_vec() });
+        let overlays = add_overlays(view, sandbox, &layering)?;
+        sandbox.furnish(view, if self.runsc.is_some() { Ids::ROOT } else { sandbox.user()? });
+        let writes_to_host = sandbox.live.is_some() || sandbox.mounts.iter().any(|m| m.writable);
+        let forbid_setuid = writes_to_host && layering.stand_in.is_some();
+        supervisor.filter = Some(Profile { forbid_setuid });
+        if let Some(runsc) = &self.runsc {
+            gvisor::wrap(&mut supervisor, runsc, sandbox);
+        }
 
-        self.cgroup = memory_cgroup(sandbox)?;
+        self.cgroup = memory_cgroup(sandbox, self.name())?;
         self.keepable = vec![("layers", sandbox.throwaway().display().to_string())];
-        let supervisor = Launch {
-            program: SUPERVISOR_PATH.into(),
-            args: vec!["socket".into()],
-            view,
-            identity,
-            filter: Some(Profile),
-        };
         Ok(Plan {
             launches: vec![supervisor],
             cgroup: self.cgroup.clone(),
@@ -119,6 +101,9 @@ impl Runtime for Namespace {
     }
 
     fn watch(&self, sandbox: &Sandbox<'_>) -> Watch {
+        if self.runsc.is_some() {
+            return Watch::default();
+        }
         Watch {
             renames: !sandbox.caller.has_root(),
             user_namespaces: !sandbox.allow_user_namespaces,
@@ -126,7 +111,10 @@ impl Runtime for Namespace {
     }
 
     fn changes(&mut self, keeper: &Keeper, session: Option<&Session>) -> Result<Box<dyn Read>> {
-        if !session.is_some_and(Session::has_exited) {
+        if session.is_some_and(Session::has_exited) && self.runsc.is_none() {
+            // Only the supervisor is left, with nothing more to say. Its end can wait.
+            self.supervisor_errors = None;
+        } else {
             keeper.stop(0, Duration::ZERO)?;
         }
         let (stream, writer) = io::pipe().to("create a pipe")?;
@@ -138,7 +126,9 @@ impl Runtime for Namespace {
     }
 
     fn stop(&mut self, keeper: &Keeper, _: bool) -> Result<Remains> {
-        keeper.stop(0, Duration::ZERO)?;
+        if self.supervisor_errors.is_some() {
+            keeper.stop(0, Duration::ZERO)?;
+        }
         let errors = self.supervisor_errors.take().map(io::read_to_string);
         let out_of_memory = self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory);
         Ok(Remains {
@@ -150,56 +140,23 @@ impl Runtime for Namespace {
     }
 }
 
-/// Adds the workspace's trees, the user's mounts and the masks. Returns the trees' overlays.
-fn add_shared(
+/// Adds the workspace's trees, unless they are live.
+fn add_overlays(
     view: &mut View,
     sandbox: &Sandbox<'_>,
-    layering: &Layering<'_>,
+    layering: &Layering,
 ) -> Result<Vec<Overlay>> {
-    let ids = layering.stand_in.map(|_| IdMap::Shifted);
     let mut overlays = Vec::new();
-    for (index, tree) in sandbox.transaction.trees().iter().enumerate() {
-        if let Some(protected) = sandbox.live {
-            add_live(view, tree, protected, ids);
-            continue;
-        }
-        let mut overlay =
-            Overlay { ids, rootless: layering.rootless, ..overlay(sandbox, index, tree) };
+    for (index, tree) in sandbox.copied_trees().iter().enumerate() {
+        let (ids, rootless) = (layering.workspace_ids(), layering.rootless);
+        let mut overlay = Overlay { ids, rootless, ..overlay(sandbox, index, tree) };
         if !can_be_lower(&tree.path, sandbox, layering) {
             overlay.lower = copy_tree(&tree.path, &overlay.store, sandbox)?;
         }
         view.add(&tree.path, Source::Overlay(overlay.clone()));
         overlays.push(overlay);
     }
-    for mount in sandbox.mounts {
-        let ids = layering.ids_for_roots_own(&mount.host);
-        let bind = Bind { writable: mount.writable, ids, ..Bind::read_only(&mount.host) };
-        view.add(&mount.guest, Source::Bind(bind));
-        let inside = sandbox.masked.iter().filter_map(|path| path.strip_prefix(&mount.host).ok());
-        inside.for_each(|path| view.add(mount.guest.join(path), Source::Mask));
-    }
-    let roots = sandbox.host.map(crate::HostView::roots).unwrap_or_default();
-    let shown =
-        sandbox.masked.iter().filter(|path| roots.iter().any(|root| path.starts_with(root)));
-    shown.for_each(|path| view.add(path, Source::Mask));
     Ok(overlays)
-}
-
-fn add_live(view: &mut View, tree: &Tree, protected: &[std::path::PathBuf], ids: Option<IdMap>) {
-    view.add(&tree.path, Source::Bind(Bind { ids, ..Bind::writable(&tree.path) }));
-    for path in protected.iter().filter(|path| path.starts_with(&tree.path)) {
-        // A mount point cannot be renamed, so nothing can be put in the protected path's place.
-        for parent in path.ancestors().skip(1).take_while(|parent| *parent != tree.path) {
-            view.add(parent, Source::Bind(Bind { ids, ..Bind::writable(parent) }));
-        }
-        view.add(path, Source::Bind(Bind { ids, ..Bind::read_only(path) }));
-    }
-    for (path, contents) in &tree.overrides {
-        view.add(tree.path.join(path), Source::Cover(contents.clone()));
-    }
-    for path in &tree.hidden {
-        view.add(tree.path.join(path), Source::Mask);
-    }
 }
 
 fn overlay(sandbox: &Sandbox<'_>, index: usize, tree: &Tree) -> Overlay {
@@ -214,7 +171,7 @@ fn overlay(sandbox: &Sandbox<'_>, index: usize, tree: &Tree) -> Overlay {
 }
 
 /// In a user namespace, overlayfs cannot copy up what belongs to another user or group.
-fn can_be_lower(tree: &Path, sandbox: &Sandbox<'_>, layering: &Layering<'_>) -> bool {
+fn can_be_lower(tree: &Path, sandbox: &Sandbox<'_>, layering: &Layering) -> bool {
     let is_own = |path: &Path| {
         path.symlink_metadata().is_ok_and(|m| Ids::owner_of(&m) == sandbox.caller.ids)
     };
@@ -228,7 +185,7 @@ fn can_be_lower(tree: &Path, sandbox: &Sandbox<'_>, layering: &Layering<'_>) -> 
         }
 }
 
-fn copy_tree(tree: &Path, store: &Path, sandbox: &Sandbox<'_>) -> Result<std::path::PathBuf> {
+fn copy_tree(tree: &Path, store: &Path, sandbox: &Sandbox<'_>) -> Result<PathBuf> {
     tracing::debug!("Copying {}, since it cannot be an overlay's lower layer", tree.display());
     fs::create_dir(store).to(format_args!("create {}", store.display()))?;
     let copy = store.join("copy");
@@ -260,7 +217,7 @@ fn plan_recovery(sandbox: &Sandbox<'_>) -> Result<Plan> {
     Ok(Plan { overlays, ..Plan::new(sandbox) })
 }
 
-fn memory_cgroup(sandbox: &Sandbox<'_>) -> Result<Option<Cgroup>> {
+fn memory_cgroup(sandbox: &Sandbox<'_>, runtime: &str) -> Result<Option<Cgroup>> {
     let Some(bytes) = sandbox.memory_limit else { return Ok(None) };
     let limits = Limits { memory_bytes: Some(bytes), ..Limits::default() };
     let hierarchy =
@@ -270,7 +227,7 @@ fn memory_cgroup(sandbox: &Sandbox<'_>) -> Result<Option<Cgroup>> {
          run AWF with sudo, or under `systemd-run --user --scope`"
             .to_owned()
     })?;
-    Ok(Some(Cgroup::plan(&hierarchy, "awf-namespace", sandbox.transaction.id(), limits)))
+    Ok(Some(Cgroup::plan(&hierarchy, &format!("awf-{runtime}"), sandbox.transaction.id(), limits)))
 }
 
 /// The exporter's stream. If that ends early, reading fails with the exporter's reason.

@@ -19,6 +19,8 @@ pub struct Sandbox<'a> {
     pub live: Option<&'a [PathBuf]>,
     pub host: Option<&'a HostView>,
     pub mounts: &'a [Mount],
+    /// If given, the only paths of the workspace and the mounts that the guest may write.
+    pub allow_write: Option<&'a [PathBuf]>,
     /// Host paths that the guest must not see, wherever they lie.
     pub masked: &'a [PathBuf],
     pub files: &'a [GuestFile],
@@ -56,6 +58,7 @@ impl<'a> Sandbox<'a> {
             live: None,
             host: None,
             mounts: &[],
+            allow_write: None,
             masked: &[],
             files: &[],
             hosts: &[],
@@ -70,6 +73,29 @@ impl<'a> Sandbox<'a> {
 
     pub(crate) fn workspace(&self) -> &Path {
         &self.transaction.trees()[0].path
+    }
+
+    /// The trees whose changes come back as a change set.
+    pub(crate) fn copied_trees(&self) -> &[Tree] {
+        if self.live.is_some() { &[] } else { self.transaction.trees() }
+    }
+
+    pub(crate) fn restrict_writes(&self, view: &mut View) {
+        let Some(allowed) = self.allow_write else { return };
+        let trees = self.transaction.trees().iter().map(|tree| &tree.path);
+        let roots: Vec<_> = trees.chain(self.mounts.iter().map(|mount| &mount.guest)).collect();
+        let is_restricted = |path: &Path| {
+            roots.iter().any(|root| path.starts_with(root))
+                && !allowed.iter().any(|open| path.starts_with(open))
+        };
+        let mounted = view
+            .entries
+            .iter()
+            .filter(|e| matches!(e.source, Source::Bind(_) | Source::Overlay(_)));
+        let frozen: Vec<_> =
+            mounted.map(|entry| entry.path.clone()).filter(|p| is_restricted(p)).collect();
+        frozen.iter().for_each(|path| view.add(path, Source::Freeze));
+        allowed.iter().for_each(|path| view.add(path, Source::Spare));
     }
 
     /// Holds the guest's work until the change set is stored.
@@ -92,6 +118,7 @@ impl<'a> Sandbox<'a> {
 
     /// Adds what every guest has, whatever its root holds.
     pub(crate) fn furnish(&self, view: &mut View, user: Ids) {
+        self.restrict_writes(view);
         view.add_kernel_interfaces();
         if !self.workspace().starts_with("/workspace") {
             view.add("/workspace", Source::Alias(self.workspace().to_owned()));

@@ -27,7 +27,7 @@ pub fn sweep(caller: &Caller, id: &str, record: &Path) -> Result<usize> {
     let throwaway = record.join("work");
     if throwaway.exists() {
         // The guest's files may belong to other ids, which only a keeper has rights over.
-        let plan = Plan { throwaway: vec![throwaway], holds_work: true, ..Plan::default() };
+        let plan = Plan { run_dir: Some(throwaway), holds_work: true, ..Plan::default() };
         Keeper::start(caller, plan)?.0.finish(Cleanup::default())?;
         removed += 1;
     }

@@ -6,29 +6,39 @@ use rustix::mount::{MountFlags, mount, mount_move};
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 
-pub fn over_vsock() -> Result<OwnedFd> {
-    leave_initramfs()?;
-    awf_sys::net::connect_to_host(awf_protocol::VSOCK_PORT)
+/// How a virtual machine reaches its host.
+#[derive(Clone, Copy)]
+pub enum Transport {
+    Vsock,
+    Serial,
 }
 
-/// The driver adds the port some time after boot.
-pub fn over_serial_port() -> Result<OwnedFd> {
-    leave_initramfs()?;
+impl Transport {
+    pub fn connect(self, port: u32) -> Result<OwnedFd> {
+        match self {
+            Self::Vsock => awf_sys::net::connect_to_host(port),
+            Self::Serial => open_serial_port(port - awf_protocol::VSOCK_PORT + 1),
+        }
+    }
+}
+
+/// The driver adds a port some time after boot.
+fn open_serial_port(number: u32) -> Result<OwnedFd> {
     let changes = inotify::init(inotify::CreateFlags::CLOEXEC).to("watch /dev")?;
     inotify::add_watch(&changes, "/dev", inotify::WatchFlags::CREATE).to("watch /dev")?;
+    let is_port = |name: &str| name.starts_with("vport") && name.ends_with(&format!("p{number}"));
     loop {
         let mut devices = fs::read_dir("/dev").to("list /dev")?.flatten();
-        if let Some(port) = devices.find(|d| d.file_name().as_encoded_bytes().starts_with(b"vport"))
-        {
+        if let Some(port) = devices.find(|device| is_port(&device.file_name().to_string_lossy())) {
             let port = File::options().read(true).write(true).open(port.path());
-            return port.map(OwnedFd::from).to("open the serial port");
+            return port.map(OwnedFd::from).to("open a serial port");
         }
-        rustix::io::read(&changes, &mut [0; 4096]).to("wait for the serial port")?;
+        rustix::io::read(&changes, &mut [0; 4096]).to("wait for a serial port")?;
     }
 }
 
 /// The kernel cannot pivot away from the initramfs, so a memory file system goes on top of it.
-fn leave_initramfs() -> Result<()> {
+pub fn leave_initramfs() -> Result<()> {
     mount_new("tmpfs", "/base")?;
     std::env::set_current_dir("/base")
         .and_then(|()| Ok(mount_move(".", "/")?))

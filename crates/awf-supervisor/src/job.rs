@@ -56,6 +56,13 @@ pub fn start(job: &Job, user: Option<Ids>, link: &Link<FromGuest>) -> Result<Run
     Ok(Running { terminal: stdio.terminal })
 }
 
+/// Runs a program with this process's standard streams, and returns its exit code.
+pub fn around(words: &[std::ffi::OsString], renames: bool) -> awf_sys::Result<u8> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    spawn(command, Watch { renames, ..Watch::default() }, u32::MAX).map(reap)
+}
+
 fn command(job: &Job, user: Option<Ids>, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Command {
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let mut command = Command::new(shell);

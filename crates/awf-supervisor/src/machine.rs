@@ -1,6 +1,7 @@
 //! A virtual machine's clock, randomness, network and disks.
 
-use crate::Failure;
+use crate::boot::Transport;
+use crate::{Failure, files};
 use awf_protocol::message::{Disk, FromGuest, Machine, Troubles};
 use awf_protocol::{Link, Stream};
 use awf_sys::net::Interface;
@@ -18,7 +19,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(machine: Machine, link: Link<FromGuest>) -> Result<Self> {
+    pub fn new(machine: Machine, transport: Transport, link: Link<FromGuest>) -> Result<Self> {
         let now = machine.clock.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let now = Timespec::try_from(now).map_err(std::io::Error::other).to("read the time")?;
         rustix::time::clock_settime(ClockId::Realtime, now).to("set the clock")?;
@@ -33,6 +34,9 @@ impl Prepared {
 
         for disk in &machine.disks {
             mount_disk(disk).to(format_args!("use the {}", disk.name))?;
+        }
+        if let Some(at) = &machine.host_files {
+            files::mount(transport.connect(awf_protocol::FILES_PORT)?, at)?;
         }
         // This thread stays behind in the mount namespace where the layers can be seen.
         let (export, asked) = mpsc::channel();

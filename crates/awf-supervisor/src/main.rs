@@ -1,8 +1,10 @@
 //! Process 1 of every guest. It connects to the run, prepares the machine if there is one, runs
-//! the command and reports how it ended.
+//! the command and reports how it ended. On the host, the same program serves files to a virtual
+//! machine and stands around gVisor.
 #![forbid(unsafe_code)]
 
 mod boot;
+mod files;
 mod job;
 mod machine;
 mod probe;
@@ -10,8 +12,9 @@ mod rename;
 mod stdio;
 
 use awf_protocol::message::{FromGuest, ToGuest};
-use awf_protocol::{Link, greet};
+use awf_protocol::{Link, VSOCK_PORT, greet};
 use awf_sys::{Context, chain};
+use boot::Transport;
 use job::Running;
 use machine::Prepared;
 use std::fs::File;
@@ -20,32 +23,44 @@ use std::process::ExitCode;
 type Failure = Box<dyn std::error::Error>;
 
 fn main() -> ExitCode {
-    match supervise() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("awf-supervisor: {}", chain(&*error));
-            ExitCode::FAILURE
-        }
-    }
+    take_role().unwrap_or_else(|error| {
+        eprintln!("awf-supervisor: {}", chain(&*error));
+        ExitCode::FAILURE
+    })
 }
 
-fn supervise() -> Result<(), Failure> {
+fn take_role() -> Result<ExitCode, Failure> {
     if !rustix::process::getpid().is_init() {
         return Err("this program runs only as process 1 of an AWF guest".into());
     }
     awf_sys::process::protect_memory()?;
-    let connection = match std::env::args().next_back().as_deref() {
-        Some("socket") => {
-            rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 0).to("take the link")?
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    let words: Vec<_> = args.iter().map(|word| word.to_str().unwrap_or_default()).collect();
+    match words[..] {
+        ["files", uid, gid, ..] => files::serve(uid, gid, &args[3..])?,
+        ["around", watch, _, ..] => return Ok(job::around(&args[2..], watch == "renames")?.into()),
+        ["socket"] => supervise(None)?,
+        ["socket", "signal-keys"] => {
+            stdio::SEND_SIGNAL_KEYS.store(true, std::sync::atomic::Ordering::Relaxed);
+            supervise(None)?;
         }
-        Some("vsock") => boot::over_vsock()?,
-        Some("serial") => boot::over_serial_port()?,
-        _ => return Err("the last argument must be socket, vsock or serial".into()),
+        // A kernel passes on the words of its own command line that it does not know.
+        [.., "vsock"] => supervise(Some(Transport::Vsock))?,
+        [.., "serial"] => supervise(Some(Transport::Serial))?,
+        _ => return Err("the arguments name no role".into()),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn supervise(transport: Option<Transport>) -> Result<(), Failure> {
+    let connection = match transport {
+        Some(transport) => boot::leave_initramfs().and_then(|()| transport.connect(VSOCK_PORT))?,
+        None => rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 0).to("take the link")?,
     };
     let mut connection = File::from(connection);
     greet(&mut connection)?;
     let (link, mut inbound) = Link::new(connection.try_clone()?, connection);
-    let mut supervisor = Supervisor { link, machine: None, job: None };
+    let mut supervisor = Supervisor { link, transport, machine: None, job: None };
     loop {
         let message = match inbound.receive() {
             Err(awf_protocol::Error::Closed) => return Ok(()),
@@ -62,6 +77,7 @@ fn supervise() -> Result<(), Failure> {
 
 struct Supervisor {
     link: Link<FromGuest>,
+    transport: Option<Transport>,
     machine: Option<Prepared>,
     job: Option<Running>,
 }
@@ -70,7 +86,8 @@ impl Supervisor {
     fn obey(&mut self, message: ToGuest) -> Result<(), Failure> {
         match (message, &self.machine, &self.job) {
             (ToGuest::Prepare(machine), None, None) => {
-                self.machine = Some(Prepared::new(*machine, self.link.clone())?);
+                let transport = self.transport.ok_or("this guest is not a virtual machine")?;
+                self.machine = Some(Prepared::new(*machine, transport, self.link.clone())?);
             }
             (ToGuest::Execute(job), machine, None) => {
                 probe::gateway(&job)?;

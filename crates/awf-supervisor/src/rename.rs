@@ -16,7 +16,8 @@ pub fn prepare(path: &Path) -> io::Result<()> {
     if !directory.is_dir() || rustix::fs::statfs(path)?.f_type != OVERLAY_MAGIC {
         return Ok(());
     }
-    let path = path.canonicalize()?;
+    // Without a trailing slash or dot. Its links through /proc may lead to another mount namespace.
+    let path: PathBuf = path.components().collect();
     // The root of a mount cannot move.
     if path.parent().map(fs::metadata).transpose()?.is_none_or(|p| p.dev() != directory.dev()) {
         return Ok(());

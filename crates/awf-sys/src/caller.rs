@@ -1,7 +1,7 @@
 //! Who started AWF, and the moves between that identity and root.
 
 use crate::{Context, Ids, Result, checked};
-use rustix::process::{getegid, geteuid, getuid};
+use rustix::process::getuid;
 use std::ffi::{CStr, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -29,7 +29,7 @@ impl Caller {
     /// keeps root in reserve.
     pub fn assume() -> Result<Self> {
         let number = |name| std::env::var(name).ok()?.parse::<u32>().ok();
-        let own = Ids { uid: geteuid().as_raw(), gid: getegid().as_raw() };
+        let own = Ids::current();
         let (privilege, ids) = match (own.uid, number("SUDO_UID"), number("SUDO_GID")) {
             (0, Some(uid @ 1..), Some(gid)) => (Privilege::Sudo, Ids { uid, gid }),
             (0, ..) => (Privilege::Root, own),

@@ -41,9 +41,13 @@ pub fn locate(path: &Path) -> Result<OwnedFd> {
 /// Removes a tree that nothing is writing to any more. A guest chooses its depth, so this holds
 /// two descriptors and no recursion, unlike `std::fs::remove_dir_all`.
 pub fn remove_tree(path: &Path) -> Result<()> {
-    match empty_directory(path).and_then(|()| unlinkat(CWD, path, AtFlags::REMOVEDIR)) {
-        Err(Errno::NOENT) => Ok(()),
-        removed => removed.to(format_args!("remove {}", path.display())),
+    loop {
+        match empty_directory(path).and_then(|()| unlinkat(CWD, path, AtFlags::REMOVEDIR)) {
+            // Another process is removing it too.
+            Err(Errno::NOENT) if path.exists() => {}
+            Err(Errno::NOENT) => return Ok(()),
+            removed => return removed.to(format_args!("remove {}", path.display())),
+        }
     }
 }
 

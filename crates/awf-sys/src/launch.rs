@@ -36,6 +36,9 @@ pub enum Identity {
     User(Ids),
     /// These ids inside a user namespace with this map, without capabilities. Needs root.
     Mapped(IdMap, Ids),
+    /// Root of a user namespace in which only these host ids, or the launcher's own, exist. That
+    /// namespace owns none of the others.
+    NamespaceRoot(Option<Ids>),
     /// Still root, for a program that drops privilege itself.
     Root,
 }
@@ -75,21 +78,27 @@ impl Launch {
         rustix::system::sethostname(b"awf").to("set the host name")?;
 
         let mut namespaces = Namespaces::default();
-        if let Identity::Mapped(map, _) = self.identity {
-            // The kernel refuses new user namespaces once the root has changed under a process.
-            namespaces.get(map)?;
-        }
+        let mapping = match self.identity {
+            Identity::Mapped(map, _) => Some(map),
+            Identity::NamespaceRoot(Some(host)) => Some(IdMap::Single { inside: Ids::ROOT, host }),
+            _ => None,
+        };
+        // A map is written through /proc, which the view may not have.
+        let mapped = mapping.map(|map| namespaces.get(map)?.try_clone().to("hold a namespace"));
+        let mapped = mapped.transpose()?;
         enter_with(&self.view, &mut namespaces)?;
+        if let Some(namespace) = mapped {
+            thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))
+                .to("enter a user namespace")?;
+        }
         match self.identity {
             Identity::Root => {}
             Identity::Same => confine::drop_capabilities(|| Ok(()))?,
-            Identity::User(ids) => confine::drop_capabilities(|| caller::become_user(ids))?,
-            Identity::Mapped(map, ids) => {
-                let namespace = namespaces.get(map)?.as_fd();
-                thread::move_into_link_name_space(namespace, Some(LinkNameSpaceType::User))
-                    .to("enter a user namespace")?;
+            Identity::User(ids) | Identity::Mapped(_, ids) => {
                 confine::drop_capabilities(|| caller::become_user(ids))?;
             }
+            Identity::NamespaceRoot(Some(_)) => caller::become_user(Ids::ROOT)?,
+            Identity::NamespaceRoot(None) => crate::userns::nest_as_root()?,
         }
         thread::set_no_new_privs(true).to("set no_new_privs")?;
         self.filter.map(seccomp::Profile::install).transpose()?;

@@ -32,6 +32,11 @@ pub struct Ids {
 impl Ids {
     pub const ROOT: Ids = Ids { uid: 0, gid: 0 };
 
+    /// The ids that this process acts with.
+    pub fn current() -> Ids {
+        Ids { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
+    }
+
     pub fn owner_of(metadata: &std::fs::Metadata) -> Ids {
         use std::os::unix::fs::MetadataExt;
         Ids { uid: metadata.uid(), gid: metadata.gid() }

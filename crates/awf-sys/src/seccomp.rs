@@ -38,7 +38,27 @@ const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6,
 
 /// The filter for a program that shares the host's kernel.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Profile;
+pub struct Profile {
+    /// For a program whose files land on the host as root's: it may not make them setuid or setgid.
+    pub forbid_setuid: bool,
+}
+
+/// The calls that take a file mode, each with that argument's place.
+const MODE_CALLS: &[(c_long, u32)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_creat, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mknod, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 2),
+    (libc::SYS_fchmod, 1),
+    (libc::SYS_fchmodat, 2),
+    (452, 2), // fchmodat2
+    (libc::SYS_mknodat, 2),
+    (libc::SYS_openat, 3),
+];
 
 impl Profile {
     pub(crate) fn install(self) -> Result<()> {
@@ -53,6 +73,14 @@ impl Profile {
         families.push(fail(libc::EAFNOSUPPORT));
         filter.on(libc::SYS_socket, &families);
         filter.on(libc::SYS_socketpair, &families);
+        if self.forbid_setuid {
+            let is_setuid = jump(libc::BPF_JSET, libc::S_ISUID | libc::S_ISGID, 1);
+            for (call, mode) in MODE_CALLS {
+                filter.on(*call, &[load_argument(*mode), is_setuid, fail(libc::EPERM), ALLOW]);
+            }
+            // Its mode is in memory, out of a filter's sight.
+            filter.on(libc::SYS_openat2, &[fail(libc::ENOSYS)]);
+        }
         filter.install(0).map(drop)
     }
 }

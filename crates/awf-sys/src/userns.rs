@@ -60,8 +60,19 @@ impl IdMap {
     }
 }
 
-/// Maps an ordinary user to itself in the user namespace that this process has just entered.
-pub fn map_self(ids: Ids) -> Result<()> {
+/// Maps an ordinary user to `inside` in the user namespace that this process has just entered.
+pub fn map_self(host: Ids, inside: Ids) -> Result<()> {
     fs::write("/proc/self/setgroups", "deny").to("set up a user namespace")?;
-    IdMap::Single { inside: ids, host: ids }.write("/proc/self")
+    IdMap::Single { inside, host }.write("/proc/self")
+}
+
+/// Moves this process to a new user namespace in which it is root.
+pub(crate) fn nest_as_root() -> Result<()> {
+    let own = Ids::current();
+    // Otherwise this process's files in /proc belong to the host's root.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable)
+        // SAFETY: a new user namespace does not affect descriptors or memory.
+        .and_then(|()| unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) })
+        .to("create a user namespace")?;
+    map_self(own, Ids::ROOT)
 }

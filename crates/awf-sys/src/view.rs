@@ -39,6 +39,10 @@ pub enum Source {
     Overlay(Overlay),
     /// Another path of this view, with everything mounted below it.
     Alias(#[serde(with = "any_path")] PathBuf),
+    /// Makes this path a mount of its own, which a [`Source::Freeze`] above it spares.
+    Spare,
+    /// Makes the mount at this path read-only, if the view has one.
+    Freeze,
     /// Something empty and read-only, if the view holds anything at this path.
     Mask,
     /// A read-only file with these contents, on top of the file at this path.

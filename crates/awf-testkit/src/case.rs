@@ -5,6 +5,7 @@ use crate::World;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runtime {
     Namespace,
+    Gvisor,
     Qemu,
     Firecracker,
     CloudHypervisor,
@@ -14,6 +15,7 @@ impl Runtime {
     pub fn name(self) -> &'static str {
         match self {
             Self::Namespace => "namespace",
+            Self::Gvisor => "gvisor",
             Self::Qemu => "qemu",
             Self::Firecracker => "firecracker",
             Self::CloudHypervisor => "cloud-hypervisor",
@@ -21,7 +23,7 @@ impl Runtime {
     }
 
     pub fn is_vm(self) -> bool {
-        self != Self::Namespace
+        !matches!(self, Self::Namespace | Self::Gvisor)
     }
 
     pub fn needs_kvm(self) -> bool {
@@ -66,6 +68,11 @@ impl Case {
         self.on(Runtime::Namespace, &[Caller::User, Caller::Sudo, Caller::Root])
     }
 
+    #[must_use]
+    pub fn gvisor(self) -> Self {
+        self.on(Runtime::Gvisor, &[Caller::User, Caller::Root])
+    }
+
     /// One virtual machine. An emulated boot takes seconds.
     #[must_use]
     pub fn qemu(self) -> Self {
@@ -81,7 +88,7 @@ impl Case {
 
     #[must_use]
     pub fn everywhere(self) -> Self {
-        self.namespace().qemu().real_vmms()
+        self.namespace().gvisor().qemu().real_vmms()
     }
 
     pub(crate) fn title(&self, (runtime, caller): (Runtime, Caller)) -> String {

@@ -22,8 +22,8 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub fn boot(stage: &Path) -> Self {
-        let console = stage.join("lab-console.log");
+    pub fn boot(stage: &Path, name: &str) -> Self {
+        let console = stage.join(format!("{name}-lab.log"));
         let mut command = Command::new("setpriv");
         command.args([
             "--pdeathsig=KILL",
@@ -34,7 +34,11 @@ impl Lab {
             "--kill-child",
             "--mount-proc",
         ]);
-        command.arg(repository().join("crates/awf-testkit/lab/boot")).arg(stage).arg(repository());
+        command
+            .arg(repository().join("crates/awf-testkit/lab/boot"))
+            .arg(stage)
+            .arg(repository())
+            .arg(name);
         let log = File::options().create(true).append(true).open(&console).unwrap();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
         // The package that holds the lab's kernel comes over the network, so it is fetched first.

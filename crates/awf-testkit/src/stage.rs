@@ -32,12 +32,26 @@ impl Stage {
     /// The first build on a machine compiles the kernel. Later ones find it in AWF's cache.
     pub fn add_bundle(&self) {
         self.bundled.call_once(|| {
-            let mut build = Command::new(self.path().join("bin/awf"));
-            build.args(["bundle", "build"]).arg(self.path().join("bundle")).env_remove("SUDO_UID");
-            if let Some(dir) = std::env::var_os("AWF_TEST_VMM_DIR") {
-                build.args(["--with=firecracker", "--with=cloud-hypervisor", "--vmm-dir"]).arg(dir);
+            let (mut awf, bundle) =
+                (Command::new(self.path().join("bin/awf")), self.path().join("bundle"));
+            let vmms = std::env::var_os("AWF_TEST_VMM_DIR").map(PathBuf::from);
+            awf.env_remove("SUDO_UID").arg("bundle");
+            if let Some(dir) = vmms.as_ref().filter(|dir| dir.join("SHA256SUMS").exists()) {
+                // It is a whole bundle, so these very files are the ones to test.
+                Command::new("install")
+                    .arg("-Dt")
+                    .arg(&bundle)
+                    .args(fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()))
+                    .run()
+                    .ok();
+                awf.arg("verify").arg(bundle).run().ok();
+                return;
             }
-            build.run().ok();
+            awf.arg("build").arg(bundle);
+            if let Some(dir) = vmms {
+                awf.args(["--with=firecracker", "--with=cloud-hypervisor", "--vmm-dir"]).arg(dir);
+            }
+            awf.run().ok();
         });
     }
 }

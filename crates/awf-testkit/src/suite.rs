@@ -2,7 +2,7 @@
 
 use crate::lab::{self, Lab};
 use crate::stage::Stage;
-use crate::{Case, World};
+use crate::{Case, Runtime, World};
 use libtest_mimic::{Arguments, Trial};
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
@@ -36,12 +36,12 @@ pub fn main(awf: &str, cases: Vec<Case>) -> ExitCode {
     arguments.test_threads.get_or_insert(if is_benchmark { 1 } else { 4 });
     let has_vmms = std::env::var_os("AWF_TEST_VMM_DIR").is_some();
     let require_all = std::env::var("AWF_TEST_REQUIRE_ALL").is_ok_and(|value| value == "1");
-    let shared = Arc::new((OnceLock::<Lab>::new(), Stage::new(awf.as_ref())));
+    let shared = Arc::new(([const { OnceLock::<Lab>::new() }; 2], Stage::new(awf.as_ref())));
     let trial = |(case, place): (&Case, _)| {
         let (title, (runtime, _), shared) = (case.title(place), place, Arc::clone(&shared));
         let is_possible = has_vmms || !runtime.needs_kvm();
         let run = move |title: &str| {
-            let (lab, stage) = &*shared;
+            let (labs, stage) = &*shared;
             assert!(
                 rustix::process::geteuid().is_root(),
                 "the test world needs root; use scripts/test"
@@ -54,7 +54,9 @@ pub fn main(awf: &str, cases: Vec<Case>) -> ExitCode {
                 stage.add_bundle();
             }
             if runtime.needs_kvm() && !has_kvm() {
-                return lab.get_or_init(|| Lab::boot(stage.path())).run(title);
+                // A lab host has one processor, so each VMM gets its own.
+                let lab = &labs[usize::from(runtime == Runtime::Firecracker)];
+                return lab.get_or_init(|| Lab::boot(stage.path(), runtime.name())).run(title);
             }
             run_case(stage.path(), title)
         };

@@ -28,6 +28,7 @@ pub struct World {
     pub bundle: PathBuf,
     pub network: Network,
     allows_residue: Cell<bool>,
+    uses_host_tools: Cell<bool>,
 }
 
 impl World {
@@ -45,6 +46,7 @@ impl World {
             bundle: stage.join("bundle"),
             network: Network::create(&dir.join("network")),
             allows_residue: Cell::new(false),
+            uses_host_tools: Cell::new(false),
             dir,
         };
         for dir in [&world.dir, &world.home, &world.workspace] {
@@ -55,6 +57,15 @@ impl World {
         world.admin("mkdir -p /run/netns && mount -t tmpfs tmpfs /run/netns");
         if runtime.is_vm() {
             world.open_device("/dev/net/tun");
+        }
+        if runtime.needs_kvm() {
+            // Hashing is slow under emulation, so worlds share what each run remembers of it.
+            let shared = stage.join(format!("verified-{}", world.uid)).display().to_string();
+            world.outside("mkdir -p ~/.local/state/awf/verified").ok();
+            world.admin(&format!(
+                "install -d -o {} {shared}; mount --bind {shared} home/.local/state/awf/verified",
+                world.uid
+            ));
         }
         if runtime.needs_kvm() && caller == Caller::User {
             world.open_device("/dev/kvm");
@@ -118,11 +129,13 @@ impl World {
             vec![format!("--container-runtime={runtime}"), format!("--{runtime}-vcpus=1")];
         match self.runtime {
             Runtime::Namespace => return Vec::new(),
+            Runtime::Gvisor => return flags[..1].to_vec(),
             Runtime::Qemu if crate::suite::has_kvm() && self.caller != Caller::User => {}
             Runtime::Qemu => flags.push("--qemu-accel=tcg".into()),
             Runtime::Firecracker => files.push(("jailer-binary", "jailer", "jailer")),
             Runtime::CloudHypervisor => {}
         }
+        flags.extend(self.uses_host_tools.get().then(|| "--host-tools".to_owned()));
         if self.runtime.needs_kvm() {
             files.push(("binary", "binary", runtime));
             flags.extend([
@@ -135,6 +148,11 @@ impl World {
             flags.push(format!("--{runtime}-{digest_flag}-sha256={}", self.digest(file)));
         }
         flags
+    }
+
+    /// From here on, a virtual machine has the same tools as the default runtime.
+    pub fn use_host_tools(&self) {
+        self.uses_host_tools.set(true);
     }
 
     /// The SHA-256 of a file of the bundle.
@@ -198,7 +216,7 @@ impl World {
     /// What runs have left: processes, temporary files, named namespaces and cgroups.
     pub fn residue(&self) -> Vec<String> {
         let is_ours = |name: &str| {
-            ["awf", "qemu", "firecracker", "jailer", "cloud-hyp"]
+            ["awf", "runsc", "exe", "qemu", "firecracker", "jailer", "cloud-hyp"]
                 .iter()
                 .any(|p| name.starts_with(p))
         };

@@ -61,9 +61,9 @@ pub struct HostView {
 }
 
 /// Where a view's writable layers go, and who they are for.
-pub(crate) struct Layering<'a> {
+pub(crate) struct Layering {
     pub store: PathBuf,
-    pub mounts: &'a [Mounted],
+    pub mounts: Vec<Mounted>,
     pub rootless: bool,
     /// The host ids that stand in for root's, if root is the caller.
     pub stand_in: Option<Ids>,
@@ -107,7 +107,7 @@ impl HostView {
     }
 
     /// Without `layers`, everything is read-only.
-    pub(crate) fn add_to(&self, view: &mut View, layering: &Layering<'_>, layers: bool) {
+    pub(crate) fn add_to(&self, view: &mut View, layering: &Layering, layers: bool) {
         for (path, source) in &self.system {
             view.add(path, source.clone());
         }
@@ -133,7 +133,7 @@ impl HostView {
     }
 }
 
-impl Layering<'_> {
+impl Layering {
     /// An overlay shows nothing that is mounted below its lower directory.
     pub fn can_layer(&self, dir: &Path) -> bool {
         dir.is_dir() && !self.mounts.iter().any(|m| m.path.starts_with(dir) && m.path != dir)
@@ -143,6 +143,11 @@ impl Layering<'_> {
         let holders = self.mounts.iter().filter(|mount| path.starts_with(&mount.path));
         let holder = holders.max_by_key(|mount| mount.path.components().count());
         holder.is_some_and(|mount| ID_MAPPABLE.contains(&mount.kind.as_str()))
+    }
+
+    /// The map under which the workspace's owner is the guest's user.
+    pub fn workspace_ids(&self) -> Option<IdMap> {
+        self.stand_in.map(|_| IdMap::Shifted)
     }
 
     /// The map under which root's own files at `path` belong to the guest's user.

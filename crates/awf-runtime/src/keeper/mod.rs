@@ -39,7 +39,10 @@ pub struct Plan {
     pub(crate) scratch: PathBuf,
     /// Whether `scratch` holds work from the start.
     pub(crate) holds_work: bool,
-    pub(crate) throwaway: Vec<PathBuf>,
+    /// Removed after the run has been answered.
+    pub(crate) throwaway: PathBuf,
+    /// Removed before that.
+    pub(crate) run_dir: Option<PathBuf>,
     /// The name under which the network namespace can be kept.
     pub(crate) namespace_name: Option<String>,
 }
@@ -51,7 +54,7 @@ impl Plan {
             local_ranges: sandbox.local_ranges.to_vec(),
             scratch: sandbox.scratch(),
             holds_work: sandbox.recovering,
-            throwaway: vec![sandbox.throwaway()],
+            throwaway: sandbox.throwaway(),
             ..Self::default()
         }
     }

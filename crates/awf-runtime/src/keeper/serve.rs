@@ -5,8 +5,10 @@ use crate::{Problems, Result, host};
 use awf_sys::caller::Caller;
 use awf_sys::cgroup::Cgroup;
 use awf_sys::channel::Channel;
+use awf_sys::fs::remove_tree;
 use awf_sys::process::{self, Child, fork};
 use awf_sys::{Context, chain, confine};
+use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -53,12 +55,13 @@ pub(super) fn serve(caller: &Caller, plan: &Plan, channel: &Channel) -> u8 {
             Request::Export => answer(state.export(fds).map(nothing)),
             Request::DescribeNetwork => answer(Ok((network::describe(plan), Vec::new()))),
             Request::Finish(cleanup) => {
-                answer(state.clean_up(cleanup).map(nothing));
-                return 0;
+                answer(state.release(cleanup).map(nothing));
+                return state.discard(cleanup).is_err().into();
             }
         }
     }
-    state.clean_up(Cleanup::default()).is_err().into()
+    let released = state.release(Cleanup::default());
+    state.discard(Cleanup::default()).and(released).is_err().into()
 }
 
 impl State<'_> {
@@ -72,7 +75,7 @@ impl State<'_> {
             .to("detach the keeper")?;
         let explain = |error| host::explain_namespaces(self.caller, &chain(&error));
         if !self.caller.has_root() {
-            awf_sys::userns::map_self(self.caller.ids).map_err(explain)?;
+            awf_sys::userns::map_self(self.caller.ids, self.caller.ids).map_err(explain)?;
         }
         process::protect_memory()?;
         network::create(self.plan).map_err(explain)?;
@@ -122,26 +125,40 @@ impl State<'_> {
         Ok(())
     }
 
-    /// Runs every step, whichever fail.
-    fn clean_up(self, cleanup: Cleanup) -> Result<()> {
-        let Plan { scratch, throwaway, .. } = self.plan;
+    /// The part of the clean-up that the run waits for. It runs every step, whichever fail.
+    fn release(&mut self, cleanup: Cleanup) -> Result<()> {
+        let Plan { scratch, throwaway, cgroup, .. } = self.plan;
         let mut problems = Problems::default();
         let mut step = |result: awf_sys::Result<()>| problems.check(result.map_err(|e| chain(&e)));
-        for child in self.children.into_values() {
-            step(child.stop(Duration::ZERO).map(drop));
+        for child in self.children.values() {
+            step(child.signal(Signal::KILL));
         }
-        step(self.plan.cgroup.as_ref().map_or(Ok(()), Cgroup::remove));
-        let scratch_is_spent = cleanup.work_is_safe || !self.holds_work;
+        if let Some(cgroup) = cgroup {
+            step(self.reap().and_then(|()| cgroup.remove()));
+        }
+        if (cleanup.work_is_safe || !self.holds_work) && scratch.exists() {
+            let moved = fs::create_dir_all(throwaway)
+                .and_then(|()| fs::rename(scratch, throwaway.join("images")));
+            step(moved.to("release the scratch space"));
+        }
         if cleanup.keep {
-            if scratch_is_spent && scratch.exists() {
-                step(fs::rename(scratch, throwaway[0].join("images")).to("keep the scratch space"));
-            }
             step(self.plan.namespace_name.as_deref().map_or(Ok(()), network::keep));
         } else {
-            for dir in throwaway.iter().chain(scratch_is_spent.then_some(scratch)) {
-                step(awf_sys::fs::remove_tree(dir));
-            }
+            step(self.plan.run_dir.as_deref().map_or(Ok(()), remove_tree));
         }
         Ok(problems.finish()?)
+    }
+
+    /// The rest, which can take long on a large tree or a slow disk. If it fails, `awf clean` tries
+    /// again and says why.
+    fn discard(&mut self, cleanup: Cleanup) -> Result<()> {
+        self.reap()?;
+        Ok(if cleanup.keep { Ok(()) } else { remove_tree(&self.plan.throwaway) }?)
+    }
+
+    fn reap(&mut self) -> awf_sys::Result<()> {
+        std::mem::take(&mut self.children)
+            .into_values()
+            .try_for_each(|child| child.wait().map(drop))
     }
 }

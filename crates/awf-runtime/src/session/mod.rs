@@ -4,7 +4,7 @@ mod stdio;
 
 pub use stdio::terminal_size;
 
-use crate::{Error, Result};
+use crate::{Error, Result, timings};
 use awf_protocol::message::{Exit, FromGuest, Job, Machine, ToGuest};
 use awf_protocol::{Incoming, Link, Stream};
 use awf_sys::Context;
@@ -49,6 +49,7 @@ pub enum Ending {
 }
 
 enum Event {
+    Greeted,
     Guest(std::result::Result<FromGuest, awf_protocol::Error>),
     Interrupt(Ending),
     Resized,
@@ -73,8 +74,9 @@ impl Session {
         let (report, events) = mpsc::sync_channel(16);
         let guest = report.clone();
         thread::spawn(move || {
-            let mut next =
-                awf_protocol::expect_greeting(&mut greeter).and_then(|()| inbound.receive());
+            let greeting = awf_protocol::expect_greeting(&mut greeter);
+            guest.send(Event::Greeted)?;
+            let mut next = greeting.and_then(|()| inbound.receive());
             while let Ok(message) = next {
                 guest.send(Event::Guest(Ok(message)))?;
                 next = inbound.receive();
@@ -103,6 +105,7 @@ impl Session {
         self.listen(interruptions);
         let mut outputs = stdio::relay(&self.link, &self.report);
         let (mut deadline, mut killed) = (Some(Instant::now() + PATIENCE), false);
+        let mut greeted = false;
         while self.exit.is_none() || outputs > 0 {
             let event = match deadline {
                 Some(at) => {
@@ -112,10 +115,15 @@ impl Session {
             };
             let interrupted = self.ending != Ending::Finished;
             match event {
+                Some(Event::Greeted) => {
+                    greeted = true;
+                    timings::mark("guest start");
+                }
                 Some(Event::OutputEnded) => outputs -= 1,
                 Some(Event::Resized) => self.send(&ToGuest::Resize(terminal_size())),
                 Some(Event::Guest(Ok(FromGuest::Started))) if !self.started => {
                     self.started = true;
+                    timings::mark("guest set-up and probe");
                     tracing::debug!("Guest supervisor, proxy, and API proxy connectivity verified");
                     if interrupted {
                         deadline = Some(self.ask_to_stop());
@@ -134,6 +142,12 @@ impl Session {
                 }
                 Some(Event::Guest(Ok(_))) => {
                     return Err(Error::Guest("a message out of turn".into()));
+                }
+                Some(Event::Guest(Err(awf_protocol::Error::Closed))) if !self.started => {
+                    return Err(Error::ExitedEarly("the guest"));
+                }
+                Some(Event::Interrupt(Ending::Signalled(number))) if !greeted => {
+                    return Err(Error::Interrupted(number));
                 }
                 Some(Event::Guest(Err(error))) => return Err(error.into()),
                 Some(Event::Interrupt(ending)) if !interrupted => {

@@ -55,7 +55,7 @@ impl Api<'_> {
                 return Ok(stream);
             }
             if first_ready(&[self.process], Some(Duration::from_micros(500)))?.is_some() {
-                return Err(Error::VmmExited(self.vmm));
+                return Err(Error::ExitedEarly(self.vmm));
             }
             if Instant::now() > deadline {
                 let what = format!("the {} API socket was not ready", self.vmm);

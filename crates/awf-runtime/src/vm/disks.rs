@@ -66,12 +66,12 @@ pub fn list(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Vec<Disk> {
         )
     };
     let scratch = Source::Bind(Bind::writable(scratch_image(sandbox)));
-    let mut disks = vec![
-        Disk::new("rootfs", vm.rootfs.source(), "ext4", ROOT_MOUNT.into()),
-        tree(0),
-        Disk::new("scratch", scratch, "ext4", SCRATCH_MOUNT.into()),
-    ];
-    disks.extend((1..sandbox.transaction.trees().len()).map(tree));
+    let root =
+        Disk::new("rootfs", vm.rootfs.source(), vm.settings.root_filesystem, ROOT_MOUNT.into());
+    let mut trees = (0..sandbox.copied_trees().len()).map(tree);
+    let mut disks: Vec<_> = [root].into_iter().chain(trees.next()).collect();
+    disks.push(Disk::new("scratch", scratch, "ext4", SCRATCH_MOUNT.into()));
+    disks.extend(trees);
     disks
 }
 
@@ -103,7 +103,7 @@ pub fn create(vm: &VirtualMachine, sandbox: &mut Sandbox<'_>, owner: Ids) -> Res
     let (user, size) = (plan::guest_user(sandbox)?, vm.settings.disk_bytes);
     std::thread::scope(|scope| {
         let formatting = scope.spawn(|| format_scratch(mke2fs, &scratch, size));
-        for index in 0..sandbox.transaction.trees().len() {
+        for index in 0..sandbox.copied_trees().len() {
             let (image, limit) = (tree_image(sandbox, index), vm.settings.max_workspace_bytes);
             sandbox.transaction.write_image(
                 index,

@@ -3,6 +3,7 @@
 mod api;
 mod cloud_hypervisor;
 mod disks;
+mod files;
 mod firecracker;
 mod plan;
 mod preflight;
@@ -16,6 +17,7 @@ pub use preflight::{Accelerator, Engine, Settings, has_kvm, host_checks};
 use crate::artifact::Verified;
 use crate::keeper::{GUEST_ADDRESS, GUEST_MAC, HOST_ADDRESS, LINK_PREFIX, TAP};
 use crate::session::PATIENCE;
+use crate::timings;
 use crate::{Connection, Error, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session};
 use api::Api;
 use awf_protocol::message::Troubles;
@@ -49,6 +51,7 @@ struct Shape {
     vcpus: u32,
     memory_mib: u32,
     disks: Vec<Disk>,
+    has_file_server: bool,
 }
 
 /// The files in which a VMM's output is kept.
@@ -155,7 +158,7 @@ impl Runtime for VirtualMachine {
     }
 
     fn shows_host_tools(&self) -> bool {
-        false
+        self.settings.host_tools
     }
 
     fn title(&self) -> &'static str {
@@ -181,19 +184,29 @@ impl Runtime for VirtualMachine {
         let planned = self.planned.as_ref().expect("a runtime is planned before it is started");
         disks::create(self, sandbox, planned.owner)?;
 
+        timings::mark("disk images");
         // By descriptor, because a socket's path is limited to 107 bytes.
         let run_dir = locate(&planned.run_dir)?;
-        let socket = fd_path(&run_dir).join(format!("{VSOCK}_{}", awf_protocol::VSOCK_PORT));
-        let listener = UnixListener::bind(&socket).to("listen for the guest")?;
-        disks::give(&socket, planned.owner)?;
+        let listen = |port| {
+            let socket = fd_path(&run_dir).join(format!("{VSOCK}_{port}"));
+            let listener = UnixListener::bind(&socket).to("listen for the guest")?;
+            disks::give(&socket, planned.owner).map(|()| listener)
+        };
+        let listener = listen(awf_protocol::VSOCK_PORT)?;
         let (mut recorder, ends) =
             Recorder::new(&self.vmm.outputs(), &fd_path(&run_dir), planned.owner)?;
+        if planned.shape.has_file_server {
+            let listener = listen(awf_protocol::FILES_PORT)?;
+            keeper.launch(1, &[listener.as_fd(), ends[2].as_fd(), ends[2].as_fd()])?;
+        }
         let process = keeper.launch(0, &ends.each_ref().map(AsFd::as_fd))?;
         recorder.start(process.try_clone().to("watch the VMM")?);
         self.running = Some(Running { run_dir, process, recorder });
         let running = self.running.as_ref().expect("set just above");
 
+        timings::mark("firewall and VMM launch");
         self.vmm.boot(&planned.shape, &self.api(running))?;
+        timings::mark("VMM configuration");
         let machine = Some(plan::machine(sandbox, &planned.shape)?);
         match first_ready(
             &[signals.as_fd(), listener.as_fd(), running.process.as_fd()],
@@ -205,7 +218,7 @@ impl Runtime for VirtualMachine {
                 stream: listener.accept().to("accept the guest")?.0,
                 machine,
             })),
-            Some(_) => Err(Error::VmmExited(self.vmm.title())),
+            Some(_) => Err(Error::ExitedEarly(self.vmm.title())),
             None => Err(Error::TimedOut { what: "the guest did not boot".into(), limit: PATIENCE }),
         }
     }

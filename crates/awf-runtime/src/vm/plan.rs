@@ -1,7 +1,7 @@
 //! The VMM's confinement and the guest's layout, as plain data.
 
 use super::disks::{self, SCRATCH_MOUNT};
-use super::{INITRAMFS, KERNEL, Planned, RUN_DIR, Shape, VirtualMachine, network_plan};
+use super::{INITRAMFS, KERNEL, Planned, RUN_DIR, Shape, VirtualMachine, files, network_plan};
 use crate::keeper::{GUEST_ADDRESS, HOST_ADDRESS, LINK_PREFIX, Tap};
 use crate::sandbox::overrides;
 use crate::{Plan, Result, Sandbox, host};
@@ -43,6 +43,7 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
         vcpus: vm.settings.vcpus,
         memory_mib: vm.settings.memory_mib,
         disks: disks::list(vm, sandbox),
+        has_file_server: files::is_needed(sandbox),
     };
     let mut view = View { owner: caller.has_root().then_some(owner), ..View::default() };
     view.add(KERNEL, vm.kernel.source());
@@ -52,8 +53,13 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
         view.add(&disk.path, disk.source.clone());
     }
     let identity = if caller.has_root() { Identity::User(owner) } else { Identity::Same };
-    let mut launch =
-        Launch { program: name.into(), args: Vec::new(), view, identity, filter: Some(Profile) };
+    let mut launch = Launch {
+        program: name.into(),
+        args: Vec::new(),
+        view,
+        identity,
+        filter: Some(Profile::default()),
+    };
     vm.vmm.complete(&shape, &mut launch);
 
     let (cgroup, limits) = cgroup(vm, sandbox)?;
@@ -71,7 +77,10 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
         namespace_name,
         ..Plan::new(sandbox)
     };
-    plan.throwaway.push(run_dir.clone());
+    if shape.has_file_server {
+        plan.launches.push(files::launch(sandbox, guest_user(sandbox)?)?);
+    }
+    plan.run_dir = Some(run_dir.clone());
     Ok((plan, Planned { shape, run_dir, owner, cgroup, limits, network, keepable }))
 }
 
@@ -123,16 +132,24 @@ pub fn guest_user(sandbox: &Sandbox<'_>) -> Result<Ids> {
 pub fn machine(sandbox: &Sandbox<'_>, shape: &Shape) -> Result<Machine> {
     let user = guest_user(sandbox)?;
     let scratch = Path::new(SCRATCH_MOUNT);
-    let root = Overlay {
-        lower: disks::ROOT_MOUNT.into(),
-        store: scratch.join("root"),
-        ..Overlay::default()
-    };
+    let lower = if sandbox.host.is_some() { files::MOUNT } else { disks::ROOT_MOUNT };
+    let root = Overlay { lower: lower.into(), store: scratch.join("root"), ..Overlay::default() };
     let mut view = View { root: Some(root), owner: Some(user), entries: Vec::new() };
-    view.add("/tmp", Source::Scratch(scratch.join("tmp")));
-    view.add(&sandbox.caller.home, Source::Scratch(scratch.join("home")));
+    for (path, name) in [
+        ("/tmp".as_ref(), "tmp"),
+        ("/var/tmp".as_ref(), "var-tmp"),
+        (sandbox.caller.home.as_path(), "home"),
+    ] {
+        // The host's toolchains lie below these, and the root's own layer takes the writes.
+        let is_served = sandbox.host.is_some();
+        view.add(
+            path,
+            if is_served { Source::Directory } else { Source::Scratch(scratch.join(name)) },
+        );
+    }
+    files::add_shared(&mut view, sandbox);
     let mut trees = Vec::new();
-    for (index, tree) in sandbox.transaction.trees().iter().enumerate() {
+    for (index, tree) in sandbox.copied_trees().iter().enumerate() {
         let overlay = Overlay {
             lower: disks::tree_mount(index),
             store: scratch.join(format!("tree-{index}")),
@@ -158,6 +175,7 @@ pub fn machine(sandbox: &Sandbox<'_>, shape: &Shape) -> Result<Machine> {
         prefix: LINK_PREFIX,
         gateway: HOST_ADDRESS,
         disks,
+        host_files: shape.has_file_server.then(|| files::MOUNT.into()),
         view: (!sandbox.recovering).then_some(view),
         trees,
         user,

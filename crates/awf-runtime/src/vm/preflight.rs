@@ -19,6 +19,9 @@ pub struct Settings {
     pub engine: Engine,
     pub kernel: Declared,
     pub rootfs: Declared,
+    pub root_filesystem: &'static str,
+    /// Use the host's own tools in place of the root image.
+    pub host_tools: bool,
     pub supervisor: Declared,
     pub vcpus: u32,
     pub memory_mib: u32,

@@ -58,6 +58,13 @@ impl Vmm for Qemu {
              -chardev socket,id=link,path={RUN_DIR}/{VSOCK}_{port} \
              -device virtio-serial-device,max_ports=4 -device virtserialport,chardev=link,nr=1"
         );
+        if shape.has_file_server {
+            let port = awf_protocol::FILES_PORT;
+            words += &format!(
+                " -chardev socket,id=files,path={RUN_DIR}/{VSOCK}_{port} \
+                 -device virtserialport,chardev=files,nr=2"
+            );
+        }
         for disk in &shape.disks {
             let (id, path, read_only) =
                 (&disk.id, &disk.path, if disk.writable { "off" } else { "on" });

@@ -5,7 +5,7 @@ mod tree;
 
 use crate::fs::{Stamp, fd_path, locate};
 use crate::userns::IdMap;
-use crate::view::{Bind, Entry, Source, View};
+use crate::view::{Bind, Entry, Overlay, Source, View};
 use crate::{Context, Ids, Result, checked};
 use rustix::fs::{FileType, Mode};
 use rustix::mount::{self, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
@@ -50,6 +50,14 @@ pub fn enter(view: &View) -> Result<()> {
 pub(crate) fn enter_with(view: &View, namespaces: &mut Namespaces) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .to("make mounts private")?;
+    // The kernel refuses new user namespaces once something is mounted over the root.
+    for entry in &view.entries {
+        if let Source::Bind(Bind { ids: Some(map), .. })
+        | Source::Overlay(Overlay { ids: Some(map), .. }) = entry.source
+        {
+            namespaces.get(map)?;
+        }
+    }
     let umask = rustix::process::umask(Mode::empty());
     let mut builder = Builder { owner: view.owner, namespaces };
     let root = match &view.root {
@@ -64,7 +72,9 @@ pub(crate) fn enter_with(view: &View, namespaces: &mut Namespaces) -> Result<()>
     entries.sort_by_key(|entry| {
         let stage = match entry.source {
             Source::Mask | Source::Cover(_) => 1,
-            Source::Alias(_) => 2,
+            Source::Spare => 2,
+            Source::Freeze => 3,
+            Source::Alias(_) => 4,
             _ => 0,
         };
         (stage, entry.path.components().count())
@@ -94,6 +104,9 @@ impl Builder<'_> {
             }
             Source::Overlay(overlay) => self.overlay(overlay)?,
             Source::Alias(other) => clone(tree.find(other)?)?,
+            Source::Spare | Source::Freeze if tree.find(path).is_err() => return Ok(()),
+            Source::Spare => clone(tree.find(path)?)?,
+            Source::Freeze => return set_attributes(&tree.find(path)?, READ_ONLY, None, 0),
             Source::Mask => match tree.find(path) {
                 Ok(found) if is_directory(&found)? => new("tmpfs", &[("mode", "0")], READ_ONLY)?,
                 Ok(_) => clone(locate(Path::new("/dev/null"))?)?,
@@ -135,10 +148,11 @@ impl Builder<'_> {
         let tree = clone(source)?;
         let flags = if bind.writable { INERT } else { READ_ONLY };
         let Some(map) = bind.ids else {
-            return set_attributes(&tree, flags, None).map(|()| tree);
+            return set_attributes(&tree, flags, None, libc::AT_RECURSIVE).map(|()| tree);
         };
         let action = format_args!("map the owners of {}, as root needs", bind.path.display());
-        set_attributes(&tree, flags, Some(self.namespaces.get(map)?)).to(action)?;
+        set_attributes(&tree, flags, Some(self.namespaces.get(map)?), libc::AT_RECURSIVE)
+            .to(action)?;
         Ok(tree)
     }
 
@@ -200,14 +214,19 @@ fn clone(source: impl AsFd) -> io::Result<OwnedFd> {
     Ok(mount::open_tree(source, "", flags)?)
 }
 
-fn set_attributes(tree: &OwnedFd, flags: MountAttrFlags, ids: Option<&OwnedFd>) -> io::Result<()> {
+fn set_attributes(
+    tree: &OwnedFd,
+    flags: MountAttrFlags,
+    ids: Option<&OwnedFd>,
+    depth: i32,
+) -> io::Result<()> {
     let attributes = libc::mount_attr {
         attr_set: u64::from(flags.bits()) | ids.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
         attr_clr: 0,
         propagation: 0,
         userns_fd: ids.map_or(0, |fd| fd.as_raw_fd().cast_unsigned().into()),
     };
-    let (fd, at) = (tree.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
+    let (fd, at) = (tree.as_raw_fd(), libc::AT_EMPTY_PATH | depth);
     let size = size_of_val(&attributes);
     // SAFETY: the kernel reads `size` bytes of `attributes` and an empty C string.
     checked(unsafe {
