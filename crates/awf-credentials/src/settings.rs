@@ -21,7 +21,7 @@ pub struct Settings {
 /// Declares a config section: camelCase keys, all optional, unknown ones refused.
 macro_rules! section {
     ($($item:item)*) => {$(
-        #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+        #[derive(Clone, Debug, Default, Deserialize, Serialize, schemars::JsonSchema)]
         #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
         $item
     )*};
@@ -122,7 +122,9 @@ section! {
 }
 
 /// Which hosts a request may have the provider contact.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum ProviderFetch {
     /// Those that the guest may reach itself.
@@ -133,7 +135,7 @@ pub enum ProviderFetch {
 }
 
 /// How a model is chosen for an alias that matches none.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FallbackStrategy {
     /// The provider's model of median price.
@@ -141,7 +143,7 @@ pub enum FallbackStrategy {
 }
 
 /// Dollars for a million tokens.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Pricing {
     pub input: f64,
@@ -153,7 +155,7 @@ pub struct Pricing {
 }
 
 /// The kind of GitHub deployment, which decides where Copilot's API is.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Platform {
     #[serde(rename = "github.com")]

@@ -1,14 +1,17 @@
 //! Lays the flags over the `--config` file, and that over the user's defaults.
 
 use crate::host::Host;
-use crate::options::Options;
+use crate::options::{Options, docker};
 use anyhow::{Context, Result, bail};
+use awf_runtime::Problems;
 use serde_json::{Map, Value};
+use serde_path_to_error::Segment;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 const MAX_BYTES: u64 = 16 << 20;
+const MAX_PROBLEMS: usize = 20;
 /// `awf setup` writes the first. Later ones take precedence.
 pub const USER_FILES: [&str; 3] = ["config.json", "config.yaml", "config.yml"];
 
@@ -45,14 +48,83 @@ pub fn read(path: &Path) -> Result<Value> {
             bail!("it is larger than 16 MiB");
         }
         let mut value = parse(text.trim_start_matches('\u{feff}'), path)?;
-        if let Some(runtime) = value.as_object_mut().and_then(|top| top.remove("containerRuntime"))
-        {
-            merge(&mut value, serde_json::json!({ "container": { "containerRuntime": runtime } }));
-        }
-        serde_path_to_error::deserialize::<_, Options>(&value)?;
+        relocate(&mut value);
+        check(value.clone())?;
         Ok(value)
     };
     read().with_context(|| format!("cannot use the config file {}", path.display()))
+}
+
+/// Keys that the original AWF has in another place: the object that holds them there, and here.
+fn relocations() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    let docker = docker::KEYS.into_iter().map(|key| (key, "/container", "docker"));
+    docker.chain([("containerRuntime", "", "container")])
+}
+
+fn relocate(config: &mut Value) {
+    for (key, from, to) in relocations() {
+        let holder = config.pointer_mut(from).and_then(Value::as_object_mut);
+        if let Some(value) = holder.and_then(|holder| holder.remove(key)) {
+            merge(config, serde_json::json!({ to: { key: value } }));
+        }
+    }
+}
+
+/// Serde stops at the first fault, so each faulty key is taken out and the rest is read again.
+fn check(mut config: Value) -> Result<(), Problems> {
+    let mut problems = Problems::default();
+    for _ in 0..MAX_PROBLEMS {
+        let Err(error) = serde_path_to_error::deserialize::<_, Options>(&config) else { break };
+        let keys = error.path().iter().map_while(|part| match part {
+            Segment::Map { key } => Some(key.as_str()),
+            _ => None,
+        });
+        let keys: Vec<_> = keys.collect();
+        problems.add(format!("{}: {}", error.path(), explain(&error.inner().to_string())));
+        let Some((key, parents)) = keys.split_last() else { break };
+        let holder = parents.iter().try_fold(&mut config, |value, key| value.get_mut(key));
+        if holder.and_then(Value::as_object_mut).and_then(|holder| holder.remove(*key)).is_none() {
+            break;
+        }
+    }
+    problems.finish()
+}
+
+/// Turns serde's list of the expected keys into the likeliest one.
+fn explain(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let Some(given) = quoted.next().filter(|_| message.starts_with("unknown field")) else {
+        return message.to_owned();
+    };
+    let likeness = |key: &&str| strsim::jaro_winkler(&given.to_lowercase(), &key.to_lowercase());
+    let likeliest =
+        quoted.filter(|key| likeness(key) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    likeliest
+        .map_or_else(|| "unknown key".to_owned(), |key| format!("unknown key; did you mean {key}?"))
+}
+
+/// The JSON Schema of a config file.
+pub fn schema() -> Value {
+    let inlined =
+        schemars::generate::SchemaSettings::draft07().with(|s| s.inline_subschemas = true);
+    let mut schema = inlined.into_generator().into_root_schema_for::<Options>().to_value();
+    schema["title"] = "AWF settings".into();
+    for (key, from, to) in relocations() {
+        let property = schema["properties"][to]["properties"][key].clone();
+        if let Some(holder) = schema.pointer_mut(&from.replace('/', "/properties/")) {
+            holder["properties"][key] = property;
+        }
+    }
+    strip_defaults(&mut schema);
+    schema
+}
+
+/// An unset option's `null` is not its default, which the description gives.
+fn strip_defaults(schema: &mut Value) {
+    if let Value::Object(fields) = schema {
+        fields.remove("default");
+        fields.values_mut().for_each(strip_defaults);
+    }
 }
 
 fn parse(text: &str, path: &Path) -> Result<Value> {

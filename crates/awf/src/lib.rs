@@ -1,6 +1,7 @@
 //! The Agentic Workflow Firewall: run an untrusted agent behind an allowlist.
 #![forbid(unsafe_code)]
 
+mod api;
 mod cli;
 mod commands;
 mod config;
@@ -9,9 +10,10 @@ mod log;
 mod options;
 mod run;
 
+pub use api::Run;
+
 use clap::Parser;
 use cli::Cli;
-use host::Host;
 use std::process::ExitCode;
 
 /// The exit code for AWF's own errors.
@@ -28,6 +30,7 @@ pub fn main() -> ExitCode {
             return if error.use_stderr() { FAILURE.into() } else { ExitCode::SUCCESS };
         }
     };
+    log::configure(&cli.options.logging);
     let is_run = cli.subcommand.is_none();
     let code = dispatch(cli).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
@@ -39,16 +42,9 @@ pub fn main() -> ExitCode {
     code.into()
 }
 
-fn dispatch(cli: Cli) -> anyhow::Result<u8> {
-    let host = Host::discover()?;
-    let mut options = config::load(&host, cli.config.as_deref(), &cli.options)?;
-    if cli.run.no_rate_limit {
-        options.rate_limiting.0.enabled = Some(false);
-    }
-    log::set_level(options.logging.log_level.unwrap_or_default());
-    match cli.subcommand {
-        Some(subcommand) => subcommand.run(&host, &options),
-        None if cli.run.reflect => options::credentials::reflect(&options, &host),
-        None => run::run(&host, &options, &cli.run),
-    }
+fn dispatch(Cli { config, run, options, subcommand }: Cli) -> anyhow::Result<u8> {
+    let run = Run { arguments: run, options, config };
+    let Some(subcommand) = subcommand else { return run.execute() };
+    let (host, options) = run.settings()?;
+    subcommand.run(&host, &options)
 }

@@ -2,10 +2,19 @@
 
 use std::fmt::{self, Write as _};
 use std::io::Write as _;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use tracing::{Event, Metadata, span};
 
-#[derive(Clone, Copy, Debug, Default, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    clap::ValueEnum,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Debug,
@@ -15,6 +24,24 @@ pub enum Level {
     Error,
 }
 
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    clap::ValueEnum,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Text,
+    Json,
+}
+
+static JSON: AtomicBool = AtomicBool::new(false);
 static LEVEL: AtomicU8 = AtomicU8::new(Level::Info as u8);
 
 pub fn install() {
@@ -22,8 +49,9 @@ pub fn install() {
     let _ = tracing::subscriber::set_global_default(Printer);
 }
 
-pub fn set_level(level: Level) {
-    LEVEL.store(level as u8, Ordering::Relaxed);
+pub fn configure(logging: &crate::options::logging::Logging) {
+    LEVEL.store(logging.log_level.unwrap_or_default() as u8, Ordering::Relaxed);
+    JSON.store(logging.log_format == Some(Format::Json), Ordering::Relaxed);
 }
 
 struct Printer;
@@ -66,6 +94,13 @@ impl tracing::Subscriber for Printer {
 
 /// Messages quote guests, so every line gets the prefix.
 fn render(level: &str, message: &str) -> String {
+    if JSON.load(Ordering::Relaxed) && !message.is_empty() {
+        let message = message.lines().map(printable).collect::<Vec<_>>().join("\n");
+        return format!(
+            "{}\n",
+            serde_json::json!({ "level": level.to_lowercase(), "message": message })
+        );
+    }
     message.lines().map(|line| format!("[{level}] {}\n", printable(line))).collect()
 }
 

@@ -1,7 +1,193 @@
-//! Launch time and memory.
+//! Launch time, memory and density, and work inside the default runtime.
 
-use awf_testkit::Case;
+use crate::{Samples, milliseconds, row};
+use awf_testkit::{Caller, Case, Run, Runtime, World};
+use std::fs;
+use std::process::Stdio;
 
 pub fn cases() -> Vec<Case> {
-    Vec::new()
+    vec![
+        Case::new("launch-default", default_runtime).once(),
+        Case::new("launch-microvm", microvm).qemu(),
+        Case::new("launch-phases", phases).once().qemu().on(Runtime::Firecracker, &[Caller::User]),
+        Case::new("launch-density", density).once(),
+        Case::new("inside-build", build).once(),
+        Case::new("inside-git-status", git_status).once(),
+        Case::new("inside-streams", streams).once(),
+    ]
+}
+
+fn default_runtime(world: &World) {
+    let peers =
+        std::env::var("AWF_BENCH_PEERS").expect("scripts/bench installs Codex and sets this");
+    let binary = world.admin(&format!("find {peers} -type f -name codex -size +1M"));
+    let [ours, codex, bwrap] = Samples::interleave(
+        101,
+        "ms",
+        [
+            &mut || milliseconds(world.awf().args(["--", "true"])),
+            &mut || milliseconds(world.program(binary.trim()).args(["sandbox", "--", "true"])),
+            &mut || {
+                milliseconds(world.program("bwrap").args([
+                    "--unshare-all",
+                    "--ro-bind",
+                    "/",
+                    "/",
+                    "true",
+                ]))
+            },
+        ],
+    );
+    let work = "Launch to exit of `true`";
+    row(
+        work,
+        &ours,
+        format!("`codex sandbox`, its native binary: {codex}"),
+        ours.median() / codex.median(),
+        "≤ 0.5×",
+    );
+    row(work, &ours, format!("bwrap: {bwrap}"), ours.median() / bwrap.median(), "floor");
+}
+
+/// The floor is the same kernel and QEMU with no devices, booting to an init that powers off.
+fn microvm(world: &World) {
+    world.write("../init.c", "#include <sys/reboot.h>\nint main(void) { reboot(RB_AUTOBOOT); }");
+    world.admin("cc -static -Os -s -o init init.c; echo init | cpio -o -H newc >floor.cpio");
+    let khz = awf_sys::kvm::timestamp_khz();
+    let mut floor = world.program("qemu-system-x86_64");
+    floor.args("-M microvm,rtc=on -accel tcg -cpu max -m 512 -nodefaults -display none -no-reboot -serial stdio".split(' '));
+    floor.arg("-kernel").arg(world.bundle.join("vmlinux.bin")).args([
+        "-initrd",
+        "../floor.cpio",
+        "-append",
+    ]);
+    floor.arg(format!(
+        "console=ttyS0 quiet reboot=t pci=off no_timer_check tsc_early_khz={khz} tsc=reliable"
+    ));
+    let [ours, floor] = Samples::interleave(
+        11,
+        "ms",
+        [&mut || milliseconds(&mut world.command(&["--qemu-accel=tcg"], "true")), &mut || {
+            milliseconds(&mut floor)
+        }],
+    );
+    row(
+        "Launch to exit in QEMU, emulated",
+        &ours,
+        format!("Bare QEMU: {floor}"),
+        ours.median() / floor.median(),
+        "≤ 1.25×",
+    );
+}
+
+fn phases(world: &World) {
+    world.run(&[], "true").ok();
+    print!("{}", world.run(&["--timings"], "true").ok().stderr);
+}
+
+fn density(world: &World) {
+    let megabytes = || -> f64 {
+        let pss = |(pid, _): &(i32, String)| {
+            let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+            rollup.lines().find_map(|line| {
+                line.strip_prefix("Pss:")?.trim_end_matches("kB").trim().parse::<f64>().ok()
+            })
+        };
+        world
+            .processes()
+            .iter()
+            .filter(|process| process.1.starts_with("awf"))
+            .filter_map(pss)
+            .sum::<f64>()
+            / 1000.0
+    };
+    let idle = || world.command(&[], "echo ready; exec cat");
+    let alone = idle().start();
+    let one = megabytes();
+    row(
+        "Memory of an idle run (PSS)",
+        format!("{one:.1} MB"),
+        "The target: 14 MB",
+        one / 14.0,
+        "≤ 1×",
+    );
+    alone.finish().ok();
+
+    let started = std::time::Instant::now();
+    let spawn = |_| {
+        idle().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    let mut runs: Vec<_> = (0..200).map(spawn).collect();
+    for run in &mut runs {
+        std::io::Read::read_exact(run.stdout.as_mut().unwrap(), &mut [0; 6]).unwrap();
+    }
+    let (each, seconds) = (megabytes() / 200.0, started.elapsed().as_secs_f64());
+    for run in runs {
+        awf_testkit::Output::from(run.wait_with_output().unwrap()).ok();
+    }
+    row(
+        &format!("200 runs at once, all up in {seconds:.1} s"),
+        format!("{each:.1} MB each"),
+        format!("One alone: {one:.1} MB"),
+        each / one,
+        "no failure",
+    );
+}
+
+fn beside_outside(world: &World, work: &str, rounds: usize, script: &str, target: &str) {
+    let [ours, outside] = Samples::interleave(
+        rounds,
+        "ms",
+        [&mut || milliseconds(&mut world.command(&[], script)), &mut || {
+            milliseconds(world.program("bash").args(["-c", script]))
+        }],
+    );
+    row(work, &ours, format!("Outside: {outside}"), ours.median() / outside.median(), target);
+}
+
+fn build(world: &World) {
+    world.outside("tar xf /usr/src/linux-source-6.1.tar.xz --strip-components=1; make -s tinyconfig prepare; sync").ok();
+    let script = "rm -f mm/*.o; make -s -j2 mm/";
+    beside_outside(world, "Building Linux's `mm/`, with launch and copy-back", 5, script, "≤ 1.1×");
+}
+
+fn git_status(world: &World) {
+    let make = "for d in `seq 310`; do mkdir $d; for f in `seq 100`; do echo $d $f >$d/$f; done; done; sleep 1
+        git init -q; git add .; git -c user.name=t -c user.email=t@t -c gc.auto=0 commit -qm all; git status; sync";
+    world.outside(make).ok();
+    let script = "git status -s; start=${EPOCHREALTIME/./}; for n in 1 2 3 4 5; do git status -s; done; echo $((${EPOCHREALTIME/./} - start))";
+    let each =
+        |output: awf_testkit::Output| output.ok().stdout.trim().parse::<f64>().unwrap() / 5000.0;
+    let [ours, outside] = Samples::interleave(
+        9,
+        "ms",
+        [&mut || each(world.run(&[], script)), &mut || each(world.outside(script))],
+    );
+    row(
+        "A repeated `git status`, 31,000 files",
+        &ours,
+        format!("Outside: {outside}"),
+        ours.median() / outside.median(),
+        "≤ 1.3×",
+    );
+}
+
+fn streams(world: &World) {
+    let through = |program: String| {
+        milliseconds(
+            world
+                .program("bash")
+                .args(["-c", &format!("head -c 1G /dev/zero | {program} | wc -c")]),
+        )
+    };
+    let awf = format!("{} -- cat", world.awf_path.display());
+    let [ours, plain] =
+        Samples::interleave(5, "ms", [&mut || through(awf.clone()), &mut || through("cat".into())]);
+    row(
+        "1 GiB through standard input and output",
+        &ours,
+        format!("`cat`: {plain}"),
+        ours.median() / plain.median(),
+        "none",
+    );
 }

@@ -61,6 +61,7 @@ impl Doctor {
         }
         let runtimes = RuntimeName::value_variants()
             .iter()
+            .filter(|name| **name != RuntimeName::Sbx)
             .filter(|name| self.runtime.is_none_or(|only| only == **name));
         let reports: Vec<_> = runtimes.map(|name| examine(host, options, *name)).collect();
         if self.json {
@@ -152,7 +153,7 @@ fn trial(host: &Host, options: &Options, runtime: RuntimeName) -> Result<Check> 
     host.store()?;
     let dir = tempfile::tempdir_in(host.state_dir.parent().unwrap_or(Path::new("/")))?;
     let Options { firecracker, cloud_hypervisor, qemu, .. } = options;
-    let config = serde_json::json!({ "firecracker": firecracker, "cloudHypervisor": cloud_hypervisor, "qemu": qemu });
+    let config = serde_json::json!({ "firecracker": firecracker, "cloudHypervisor": cloud_hypervisor, "qemu": qemu, "container": { "hostTools": options.container.uses_host_tools() } });
     std::fs::create_dir(dir.path().join("workspace"))?;
     std::fs::write(dir.path().join("trial.json"), config.to_string())?;
     let mut awf = Command::new(std::env::current_exe()?);
@@ -163,6 +164,9 @@ fn trial(host: &Host, options: &Options, runtime: RuntimeName) -> Result<Check> 
     awf.args(["--config=trial.json", "--workspace=workspace", "--log-level=error"]);
     awf.arg(format!("--container-runtime={runtime}")).args(["--", "true"]).stdin(Stdio::null());
     let output = host.caller.privileged(|| awf.output())??;
+    for record in std::fs::read_dir(dir.path().join("awf/runs")).into_iter().flatten().flatten() {
+        awf_runtime::sweep(&host.caller, &record.file_name().to_string_lossy(), &record.path())?;
+    }
     let errors = String::from_utf8_lossy(&output.stderr).replace("[ERROR] ", "");
     Ok(output.status.success().then_some(()).ok_or(errors))
 }

@@ -42,6 +42,12 @@ impl Recover {
         }
         let mut ended = guest.shut_down(&logs);
         ended.errors.extend(started.err().map(Into::into));
-        report::workspace(transaction, &ended, options.workspace.copy_back(), 0)
+        report::workspace(
+            transaction,
+            &ended,
+            options.workspace.copy_back(),
+            0,
+            &mut Default::default(),
+        )
     }
 }

@@ -129,7 +129,7 @@ fn settings(runtime: RuntimeName, dir: &Path, has_kvm: bool) -> Result<Value> {
         section[path_key] = serde_json::to_value(dir.join(name))?;
         section["sha256"][digest_key] = awf_bundle::digest(&dir.join(name))?.into();
     }
-    Ok(json!({ key: section }))
+    Ok(json!({ key: section, "container": { "hostTools": true } }))
 }
 
 fn record(path: &Path, settings: Value) -> Result<()> {

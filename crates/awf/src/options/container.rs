@@ -17,14 +17,23 @@ use std::path::{Component, Path, PathBuf};
     clap::ValueEnum,
     serde::Serialize,
     serde::Deserialize,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 pub enum RuntimeName {
     #[default]
+    #[value(alias = "runc")]
+    #[serde(alias = "runc")]
     Namespace,
+    #[value(alias = "runsc")]
+    #[serde(alias = "runsc")]
+    Gvisor,
     Firecracker,
     CloudHypervisor,
     Qemu,
+    /// Refused
+    #[value(hide = true)]
+    Sbx,
 }
 
 impl std::fmt::Display for RuntimeName {
@@ -47,6 +56,18 @@ section! {
         /// Show a host path in the guest, writable unless it ends in :ro
         #[arg(short = 'v', long = "mount", value_name = "HOST:GUEST[:ro|rw]")]
         pub mounts: Vec<String>,
+
+        /// Give a virtual machine this host's tools in place of its root image
+        #[arg(long)]
+        pub host_tools: bool,
+
+        /// Use the root image even if the settings say otherwise
+        #[arg(long, conflicts_with = "host_tools", hide_short_help = true)]
+        pub no_host_tools: bool,
+
+        /// Give a virtual machine an image from `awf image pull` in place of its root image
+        #[arg(long, value_name = "REFERENCE", conflicts_with = "host_tools")]
+        pub image: Option<String>,
 
         /// The command's working directory [default: the workspace]
         #[arg(long = "container-workdir", value_name = "DIR")]
@@ -92,7 +113,45 @@ section! {
     }
 }
 
+section! {
+    pub struct Filesystem {
+        /// Make the workspace and the mounts read-only, but for these paths
+        #[arg(long, value_name = "PATH", hide_short_help = true)]
+        pub allow_write: Option<Vec<PathBuf>>,
+    }
+}
+
+impl Filesystem {
+    /// Each path must name something that exists and would be writable anyway.
+    pub fn check(&self, workspace: &Path, mounts: &[Mount]) -> Result<()> {
+        let own = Mount { host: workspace.into(), guest: workspace.into(), writable: true };
+        for path in self.allow_write.iter().flatten() {
+            let holders =
+                mounts.iter().chain([&own]).filter(|mount| path.starts_with(&mount.guest));
+            let holder = holders.max_by_key(|mount| mount.guest.components().count());
+            let on_host = holder
+                .filter(|mount| mount.writable)
+                .map(|mount| mount.host.join(path.strip_prefix(&mount.guest).unwrap_or(path)));
+            ensure!(
+                on_host.is_some_and(|host| host.canonicalize().is_ok_and(|real| real == host)),
+                "filesystem.allowWrite: {} must be an absolute path that exists in the workspace \
+                 or a writable mount, without .. or symlinks",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+}
+
 impl Container {
+    pub fn uses_host_tools(&self) -> bool {
+        self.host_tools && !self.no_host_tools && self.image.is_none()
+    }
+
+    pub fn image(&self, host: &Host) -> Result<Option<awf_image::Image>> {
+        Ok(self.image.as_ref().map(|name| awf_image::resolve(&host.data_dir, name)).transpose()?)
+    }
+
     pub fn mounts(&self, host: &Host) -> Result<Vec<Mount>> {
         let parse =
             |text: &String| mount(text, host).with_context(|| format!("cannot use --mount {text}"));

@@ -18,8 +18,9 @@ pub type ApiProxy = Flagged<ApiProxySettings, ApiProxyFlags>;
 pub type RateLimiting = Flagged<awf_credentials::RateLimiting, RateFlags>;
 
 /// A config `Section` whose `Flags` have another shape than its keys.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
+#[schemars(bound = "Section: schemars::JsonSchema", rename = "{Section}")]
 pub struct Flagged<Section, Flags>(pub Section, #[serde(skip)] PhantomData<Flags>);
 
 impl<Section: From<Flags>, Flags: Args> FromArgMatches for Flagged<Section, Flags> {
@@ -244,7 +245,7 @@ section! {
 }
 
 /// The `platform` section.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Platform {
     r#type: Option<awf_credentials::Platform>,

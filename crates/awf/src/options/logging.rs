@@ -1,7 +1,7 @@
 //! What is said, and where logs go.
 
 use super::section;
-use crate::log::Level;
+use crate::log::{Format, Level};
 use std::path::PathBuf;
 
 section! {
@@ -10,6 +10,18 @@ section! {
         /// How much AWF itself says on standard error [default: info]
         #[arg(long, value_name = "LEVEL", global = true)]
         pub log_level: Option<Level>,
+
+        /// json prints one object per message [default: text]
+        #[arg(long, value_name = "FORMAT", global = true, hide_short_help = true)]
+        pub log_format: Option<Format>,
+
+        /// Say where the run's time went
+        #[arg(long, hide_short_help = true)]
+        pub timings: bool,
+
+        /// Unused
+        #[arg(long, hide = true)]
+        pub session_state_dir: Option<PathBuf>,
 
         /// Where access.log and the API proxy's logs go [default: the run's record]
         #[arg(long, value_name = "DIR")]

@@ -2,6 +2,7 @@
 
 pub mod container;
 pub mod credentials;
+pub mod docker;
 pub mod logging;
 pub mod network;
 mod refusals;
@@ -16,7 +17,7 @@ use serde_json::Value;
 /// Declares a section of the config file whose fields are also flags.
 macro_rules! section {
     ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
-        #[derive(Clone, Debug, Default, clap::Args, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Debug, Default, clap::Args, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
         $(#[$attribute])*
         pub struct $name { $($fields)* }
@@ -46,6 +47,8 @@ section! {
         #[command(flatten)]
         pub container: container::Container,
         #[command(flatten)]
+        pub filesystem: container::Filesystem,
+        #[command(flatten)]
         pub logging: logging::Logging,
         #[command(flatten)]
         pub firecracker: vm::Firecracker,
@@ -53,6 +56,11 @@ section! {
         pub cloud_hypervisor: vm::CloudHypervisor,
         #[command(flatten)]
         pub qemu: vm::Qemu,
+        /// The original keeps these under `container`, where they are read too.
+        #[command(flatten)]
+        pub docker: docker::Docker,
+        #[arg(skip)]
+        pub chroot: Option<Value>,
         #[arg(skip)]
         pub enclaves: Option<Value>,
         #[arg(skip)]
@@ -66,6 +74,16 @@ section! {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "u64")]
 pub struct Bytes(pub u64);
+
+impl schemars::JsonSchema for Bytes {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Bytes".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": ["string", "integer"] })
+    }
+}
 
 impl std::str::FromStr for Bytes {
     type Err = String;

@@ -13,7 +13,7 @@ pub fn refuse_unsupported(options: &Options, run: &RunArguments, problems: &mut 
     let opted_in = match runtime {
         RuntimeName::Firecracker => Some(options.firecracker.preview_enabled),
         RuntimeName::CloudHypervisor => Some(options.cloud_hypervisor.preview_enabled),
-        RuntimeName::Namespace | RuntimeName::Qemu => None,
+        _ => None,
     };
     let subject = if opted_in.is_some() { format!("{title} preview") } else { title.to_owned() };
     let mut refuse = |asked: bool, message: String| {
@@ -37,6 +37,14 @@ pub fn refuse_unsupported(options: &Options, run: &RunArguments, problems: &mut 
             "{subject} does not support Docker-in-Docker or split filesystems; \
              {title} and Docker-in-Docker are mutually exclusive"
         ),
+    );
+    refuse(
+        container.image.is_some() && machine.is_none(),
+        "--image needs a virtual machine; add --container-runtime".to_owned(),
+    );
+    refuse(
+        container.pids_limit.is_some() && runtime == RuntimeName::Gvisor,
+        "gVisor cannot enforce --pids-limit; use --memory-limit or another runtime".to_owned(),
     );
     refuse(run.dns_over_https.is_some(), format!("{subject} does not support DNS-over-HTTPS"));
     refuse(run.no_enable_api_proxy, format!("{subject} requires API proxy credential isolation"));

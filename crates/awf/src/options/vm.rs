@@ -32,7 +32,7 @@ macro_rules! machine {
                 #[arg(id = concat!($flag, "-vcpus"), long, value_name = "COUNT", hide_short_help = true)]
                 pub vcpu_count: Option<std::num::NonZeroU8>,
 
-                /// The guest's memory [default: 512]
+                /// The guest's memory [default: 512, or 2048 with host tools or an image]
                 #[arg(id = concat!($flag, "-memory-mib"), long, value_name = "MIB", hide_short_help = true)]
                 pub memory_mib: Option<NonZeroU32>,
 
@@ -71,12 +71,15 @@ macro_rules! machine {
                 let container = &options.container;
                 let limit_mib = container.memory_limit.map(|limit| u32::try_from(limit.0 >> 20).unwrap_or(u32::MAX));
                 let sizes = self.memory_mib.map(NonZeroU32::get).into_iter().chain(limit_mib);
+                let has_real_tools = container.uses_host_tools() || container.image.is_some();
                 Settings {
                     kernel: guest("kernel", &self.kernel_path, &self.sha256.kernel),
                     rootfs: guest("rootfs", &self.rootfs_path, &self.sha256.rootfs),
+                    root_filesystem: "ext4",
+                    host_tools: container.uses_host_tools(),
                     supervisor: guest("supervisor", &self.supervisor_path, &self.sha256.supervisor),
                     vcpus: self.vcpu_count.map_or(2, |count| count.get().into()),
-                    memory_mib: sizes.min().unwrap_or(512),
+                    memory_mib: sizes.min().unwrap_or(if has_real_tools { 2048 } else { 512 }),
                     api_timeout: Duration::from_millis(api_timeout_ms.map_or(5000, |ms| ms.get().into())),
                     max_workspace_bytes: container.max_workspace_size.map_or(8 << 30, u64::from),
                     disk_bytes: container.disk_size.map_or(64 << 30, u64::from),
@@ -141,7 +144,9 @@ machine!(Qemu, QemuDigests, "qemu", {
     pub accel: Option<Accel>,
 }, {});
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, clap::ValueEnum, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Accel {
     Kvm,
@@ -163,7 +168,7 @@ impl Options {
             sha256_flag: format!("--{runtime}-{}-sha256", flags[1]),
         };
         match runtime {
-            RuntimeName::Namespace => None,
+            RuntimeName::Namespace | RuntimeName::Gvisor | RuntimeName::Sbx => None,
             RuntimeName::Firecracker => {
                 let Firecracker {
                     firecracker_binary, jailer_binary, sha256, api_timeout_ms, ..

@@ -45,9 +45,13 @@ impl GatewayProcess {
         Ok(self.control.try_clone()?)
     }
 
-    pub fn stop(self) -> Result<Summary> {
+    pub fn ask_to_stop(&self) {
         // If it has died, the missing summary says so.
         let _ = self.control.shutdown(Shutdown::Write);
+    }
+
+    /// Waits until the logs are written.
+    pub fn summary(self) -> Result<Summary> {
         let text = io::read_to_string(self.summary)?;
         let outcome: Result<Summary, String> =
             serde_json::from_str(&text).ok().context("the gateway died")?;

@@ -5,6 +5,7 @@ use crate::options::Options;
 use crate::options::container::RuntimeName;
 use anyhow::{Context, Result};
 use awf_protocol::message::{Exit, Job};
+use awf_runtime::artifact::Declared;
 use awf_runtime::vm::VirtualMachine;
 use awf_runtime::{
     Cleanup, Ending, Interruptions, Keeper, Namespace, Remains, Runtime, Sandbox, Session,
@@ -24,12 +25,22 @@ pub fn preflight(
     name: RuntimeName,
     workspace: &Path,
 ) -> Result<Box<dyn Runtime>> {
-    Ok(match options.machine(name) {
-        Some(settings) => {
-            Box::new(VirtualMachine::preflight(settings, &host.verifier(), workspace)?)
-        }
-        None => Box::new(Namespace::default()),
-    })
+    let Some(mut settings) = options.machine(name) else {
+        return Ok(Box::new(match name {
+            RuntimeName::Gvisor => Namespace::on_gvisor(&host.caller, workspace)?,
+            RuntimeName::Sbx => anyhow::bail!(
+                "sbx needs Docker Sandboxes; the firecracker runtime is a microVM too"
+            ),
+            _ => Namespace::default(),
+        }));
+    };
+    if let Some(image) = options.container.image(host)? {
+        let name = "the image".to_owned();
+        let (path, sha256) = (Some(image.path), Some(image.sha256));
+        settings.rootfs = Declared { name, path, sha256, ..settings.rootfs };
+        settings.root_filesystem = image.filesystem;
+    }
+    Ok(Box::new(VirtualMachine::preflight(settings, &host.verifier(), workspace)?))
 }
 
 pub struct Guest {

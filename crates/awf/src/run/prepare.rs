@@ -1,6 +1,7 @@
 //! Turns settings into what the runtime, the gateway and the command need. Nothing starts here.
 
 use crate::host::Host;
+use crate::options::container::RuntimeName;
 use crate::options::{Options, credentials, network, workspace};
 use anyhow::{Context, Result, ensure};
 use awf_credentials::{API_PROXY_ADDRESS, API_PROXY_PORTS, Credentials};
@@ -53,14 +54,9 @@ impl Places {
         );
         // Outputs that are put around the workspace, in /tmp say, are not in the guest's view.
         masked.retain(|dir| !workspace.starts_with(dir));
-        Ok(Self {
-            workspace,
-            mounts: options.container.mounts(host)?,
-            logs_dir,
-            audit_dir,
-            work_dir,
-            masked,
-        })
+        let mounts = options.container.mounts(host)?;
+        options.filesystem.check(&workspace, &mounts)?;
+        Ok(Self { workspace, mounts, logs_dir, audit_dir, work_dir, masked })
     }
 }
 
@@ -75,7 +71,7 @@ pub struct Prepared {
     pub live: Option<Vec<PathBuf>>,
     pub audit_dir: PathBuf,
     places: Places,
-    view: HostView,
+    view: Option<HostView>,
     files: Vec<GuestFile>,
     network: GuestSetup,
     endpoints: Vec<Endpoint>,
@@ -93,18 +89,13 @@ impl Prepared {
         let (home, is_vm) = (&host.caller.home, runtime.is_virtual_machine());
         let credentials = credentials::credentials(options, host)?;
         let mut config = network::gateway_config(options, host, &credentials)?;
-        let view = match runtime.shows_host_tools() {
-            true => HostView::survey(home, &places.workspace, &host.environment),
-            false => HostView::default(),
-        };
+        let survey = || HostView::survey(home, &places.workspace, &host.environment);
+        let view = runtime.shows_host_tools().then(survey);
         let is_live = options.workspace.mode == Some(workspace::Mode::Live);
-        ensure!(
-            !(is_live && is_vm),
-            "--workspace-mode live needs the namespace runtime; a virtual machine gets a copy"
-        );
         let live =
             is_live.then(|| awf_workspace::protected_paths(&places.workspace)).transpose()?;
-        let transaction = begin(host, options, command, &places, &view, &credentials, is_vm)?;
+        let transaction =
+            begin(host, options, command, &places, view.as_ref(), &credentials, is_vm)?;
 
         let record_logs = transaction.dir().join("logs");
         config.logs_dir = places.logs_dir.clone().unwrap_or_else(|| record_logs.clone());
@@ -133,7 +124,10 @@ impl Prepared {
             let network = gateway.guest();
             let mut job = job(host, options, command, &places.workspace);
             let mut set = variables(host, options, &job, &places.workspace, is_vm);
-            set.extend(view.environment().iter().cloned());
+            set.extend(view.iter().flat_map(HostView::environment).cloned());
+            let image =
+                options.container.image(host)?.into_iter().flat_map(|image| image.environment);
+            set.extend(image.filter(|(name, _)| name != "HOME").map(|(k, v)| (k.into(), v.into())));
             set.extend(transaction.environment().into_iter().map(|(k, v)| (k.into(), v.into())));
             set.extend(network.env.iter().map(|(name, value)| (name.into(), value.into())));
             let requests = credentials::requests(options);
@@ -173,10 +167,11 @@ impl Prepared {
         Ok((prepared, gateway, job))
     }
 
-    pub fn sandbox<'a>(&'a mut self, host: &'a Host, options: &Options) -> Sandbox<'a> {
+    pub fn sandbox<'a>(&'a mut self, host: &'a Host, options: &'a Options) -> Sandbox<'a> {
         Sandbox {
             live: self.live.as_deref(),
-            host: Some(&self.view),
+            host: self.view.as_ref(),
+            allow_write: options.filesystem.allow_write.as_deref(),
             mounts: &self.places.mounts,
             masked: &self.places.masked,
             files: &self.files,
@@ -206,7 +201,7 @@ fn begin(
     options: &Options,
     command: &[OsString],
     places: &Places,
-    view: &HostView,
+    view: Option<&HostView>,
     credentials: &Credentials,
     is_vm: bool,
 ) -> Result<Transaction> {
@@ -222,7 +217,7 @@ fn begin(
             .collect(),
         runtime: options.container.container_runtime.unwrap_or_default().to_string(),
         hide_paths: inside.map(Path::to_owned).collect(),
-        visible: view.roots(),
+        visible: view.map(HostView::roots).unwrap_or_default(),
         masked: places.masked.clone(),
         home: Some(host.caller.home.clone()),
         search_whole_tree: is_vm || host.variable("CI").is_some(),
@@ -279,7 +274,10 @@ fn variables(
             set.push(("TERM", host.variable("TERM").unwrap_or("xterm-256color".as_ref()).into()))
         }
     }
-    if host.caller.ids.uid == 0 && !is_vm {
+    if !is_vm
+        && (host.caller.ids.uid == 0
+            || options.container.container_runtime == Some(RuntimeName::Gvisor))
+    {
         // Claude Code refuses to work unattended as uid 0 unless told that this is a sandbox.
         set.push(("IS_SANDBOX", "1".into()));
     }

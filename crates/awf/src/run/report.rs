@@ -1,6 +1,7 @@
 //! What the run says at its end, and its exit code.
 
 use super::guest::{Ended, Work};
+use super::summary::Summary;
 use crate::FAILURE;
 use crate::options::Options;
 use crate::options::container::RuntimeName;
@@ -8,19 +9,9 @@ use anyhow::Result;
 use awf_protocol::message::Exit;
 use awf_runtime::{Ending, Error};
 use awf_workspace::{CopyBack, Transaction};
-use tracing::{debug, error, info, warn};
+use tracing::{Level, debug, error, info, warn};
 
 const TIMED_OUT: u8 = 124;
-
-pub fn traffic(summary: Result<awf_gateway::Summary>) {
-    match summary {
-        Ok(summary) => {
-            summary.report().iter().for_each(|line| warn!("{line}"));
-            info!("{}", summary.api);
-        }
-        Err(error) => error!("{error:#}"),
-    }
-}
 
 /// Says how the command ended, and returns the exit code for that.
 pub fn ending(
@@ -54,7 +45,7 @@ pub fn ending(
             error!("[{runtime}] Ended the command: {reason}");
             FAILURE
         }
-        (_, Some(Exit { code, .. })) if runtime == RuntimeName::Namespace => {
+        (_, Some(Exit { code, .. })) if options.machine(runtime).is_none() => {
             debug!("[{runtime}] Agent command exited with code {code}");
             code
         }
@@ -68,7 +59,7 @@ pub fn ending(
 
 fn troubles(runtime: RuntimeName, Exit { troubles, .. }: Exit, ended: &Ended) {
     if troubles.out_of_memory || ended.remains.troubles.out_of_memory {
-        let size = if runtime == RuntimeName::Namespace {
+        let size = if matches!(runtime, RuntimeName::Namespace | RuntimeName::Gvisor) {
             String::new()
         } else {
             format!("--{runtime}-memory-mib and any ")
@@ -92,6 +83,7 @@ pub fn workspace(
     ended: &Ended,
     copy_back: CopyBack,
     code: u8,
+    summary: &mut Summary,
 ) -> Result<u8> {
     ended.errors.iter().for_each(|error| error!("{error:#}"));
     let code = if ended.errors.is_empty() || code != 0 { code } else { FAILURE };
@@ -103,14 +95,7 @@ pub fn workspace(
         return Ok(code);
     }
     let outcome = transaction.finish(copy_back, code.into())?;
-    if outcome.is_conflict() {
-        error!("{outcome}");
-        return Ok(FAILURE);
-    }
-    if outcome.withheld.is_empty() {
-        info!("{outcome}");
-    } else {
-        warn!("{outcome}");
-    }
-    Ok(code)
+    let level = if outcome.withheld.is_empty() { Level::INFO } else { Level::WARN };
+    summary.say(if outcome.is_conflict() { Level::ERROR } else { level }, &outcome.to_string());
+    Ok(if outcome.is_conflict() { FAILURE } else { code })
 }

@@ -7,15 +7,23 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 pub fn cases() -> Vec<Case> {
+    let (firecracker, cloud_hypervisor) = (Runtime::Firecracker, Runtime::CloudHypervisor);
+    let every_kind = |case: Case| case.namespace().gvisor().qemu();
+    let on_each_vmm =
+        |case: Case| case.on(firecracker, &[Caller::Sudo]).on(cloud_hypervisor, &[Caller::User]);
     vec![
-        Case::new("real-work", real_work).namespace(),
-        Case::new("complete-system", complete_system).namespace(),
-        Case::new("tools-resolve-as-outside", tools_resolve_as_outside).namespace(),
-        Case::new("home-is-private", home_is_private).namespace().qemu(),
+        Case::new("real-work", real_work).namespace().gvisor(),
+        on_each_vmm(every_kind(Case::new("complete-system", complete_system))),
+        on_each_vmm(every_kind(Case::new("tools-resolve-as-outside", tools_resolve_as_outside))),
+        on_each_vmm(every_kind(Case::new("mounts", mounts))),
+        every_kind(Case::new("home-is-private", home_is_private)),
+        every_kind(Case::new("allow-write", allow_write)),
+        every_kind(Case::new("live-workspace", live_workspace)),
+        every_kind(Case::new("terminal", terminal)),
+        Case::new("editor-in-tmux", editor_in_tmux).once().qemu(),
         Case::new("host-is-out-of-reach", host_is_out_of_reach).namespace(),
-        Case::new("nested-user-namespaces", nested_user_namespaces).namespace(),
-        Case::new("mounts", mounts).namespace(),
-        Case::new("terminal", terminal).namespace().qemu(),
+        Case::new("nested-user-namespaces", nested_user_namespaces).namespace().qemu(),
+        Case::new("few-descriptors", few_descriptors).qemu(),
         Case::new("pids-limit", pids_limit).namespace().qemu(),
         Case::new("memory-limit", memory_limit)
             .on(Runtime::Namespace, &[Caller::Sudo, Caller::Root])
@@ -73,6 +81,7 @@ fn real_work(world: &World) {
 }
 
 fn complete_system(world: &World) {
+    world.use_host_tools();
     world.write(world.home.join(".cache/pip/wheel"), "host\n");
     world.write("dir/sub/file", "");
     world.write(
@@ -103,15 +112,17 @@ print(int(time.time()))",
 }
 
 fn tools_resolve_as_outside(world: &World) {
+    world.use_host_tools();
     world.write(world.home.join("sdk/bin/git"), "#!/bin/sh\ncat ${0%/bin/git}/lib/version\n");
     world.write(world.home.join("sdk/lib/version"), "the one under home\n");
     world.outside("chmod 700 ~/sdk/bin/git").ok();
     let path = format!("{}/sdk/bin:/usr/bin:/bin", world.home.display());
     world.command(&[], "git --version").env("PATH", path).run().ok().prints("the one under home");
-    world.run(&[], "git --version").ok().prints("git version");
+    world.outside("git --version").ok().prints("git version");
 }
 
 fn home_is_private(world: &World) {
+    world.use_host_tools();
     let files = [
         ".ssh/id_ed25519",
         ".aws/credentials",
@@ -184,6 +195,13 @@ for name, attempt in {
 
 fn nested_user_namespaces(world: &World) {
     let script = "unshare --user --net true";
+    if world.runtime.is_vm() {
+        world
+            .run(&[], "unshare -r -m -p -f sh -c 'mount -t proc proc /proc && id -u'")
+            .ok()
+            .prints("0");
+        return;
+    }
     world.run(&[], script).exits(1).says("--allow-user-namespaces");
     let output = world.run(&["--allow-user-namespaces"], script).ok();
     assert!(!output.stderr.contains("--allow-user-namespaces"));
@@ -197,21 +215,107 @@ fn mounts(world: &World) {
         "--mount=${SHARED}:/data".to_owned(),
         format!("--mount={}:/opt2/fixed:ro", fixed.display()),
     ];
-    let script = "cat in /opt2/fixed/in && echo from guest >out && ! touch /opt2/fixed/out";
+    let script = "cat in /opt2/fixed/in && echo from guest >out && ! touch /opt2/fixed/out
+        mkdir a && ln -s out a/link && mv a b && cp out b/copy && chmod 750 b/copy && rm in && busybox ls b
+        chmod 4755 b/copy; test -x b/copy";
     let mut command = world.command(&[&flags[0], &flags[1], "--container-workdir=/data"], script);
-    assert_eq!(command.env("SHARED", &shared).run().ok().stdout, "from host\nread only\n");
+    assert_eq!(
+        command.env("SHARED", &shared).run().ok().stdout,
+        "from host\nread only\ncopy\nlink\n"
+    );
     assert_eq!(world.read(shared.join("out")), "from guest\n");
     assert_eq!(shared.join("out").metadata().unwrap().uid(), world.uid);
-    assert!(!fixed.join("out").exists());
+    assert!(!fixed.join("out").exists() && !shared.join("in").exists());
+    assert_eq!(fs::read_link(shared.join("b/link")).unwrap().as_os_str(), "out");
+    // An ordinary user's setuid file is no more than that user could make outside.
+    let mode = shared.join("b/copy").metadata().unwrap().mode();
+    assert!(world.uid != 0 || mode & 0o6000 == 0, "a setuid-root file reached the host");
     world.run(&[&flags[0]], "true").exits(1).says("SHARED");
 }
 
+fn allow_write(world: &World) {
+    let shared = world.dir.join("shared");
+    for file in ["open/file", "closed/file", "../shared/open/file"] {
+        world.write(file, "");
+    }
+    let mount = format!("--mount={}:/data", shared.display());
+    let open = format!("--allow-write={}/open", world.workspace.display());
+    let script = "for dir in open closed . /workspace/closed /workspace/open /data /data/open /tmp; do touch $dir/new && echo $dir; done";
+    assert_eq!(world.run(&[&mount], script).ok().stdout.lines().count(), 8);
+    let output =
+        world.run(&[&mount, &open, "--allow-write=/data/open"], &script.replace("new", "newer"));
+    assert_eq!(output.ok().stdout, "open\n/workspace/open\n/data/open\n/tmp\n");
+    assert!(world.workspace.join("open/newer").exists() && shared.join("open/newer").exists());
+    world.run(&["--allow-write=/usr"], "true").exits(1).says("filesystem.allowWrite: /usr must");
+}
+
+fn live_workspace(world: &World) {
+    world.outside("git init -q; echo old >file").ok();
+    let script = "echo guest >file; echo ready; until test -e from-host; do sleep 0.1; done
+        ! touch .git/hooks/pre-commit && ! echo >>.git/config && ! mv .git moved";
+    let live = world.command(&["--workspace-mode=live"], script).start();
+    assert_eq!(world.read("file"), "guest\n");
+    world.write("from-host", "");
+    live.finish().ok();
+}
+
+fn editor_in_tmux(world: &World) {
+    world.use_host_tools();
+    let awf = world.command(&[], "nano note.txt");
+    let tmux = |args: &[&str]| {
+        let mut command = world.program("tmux");
+        command.arg("-S").arg(world.dir.join("tmux")).args(args);
+        command
+    };
+    let send = |args: &[&str]| tmux(args).run().ok().stdout;
+    let wait_for = |row: usize, text: &str| {
+        awf_testkit::eventually(|| {
+            let screen = send(&["capture-pane", "-p"]);
+            screen
+                .lines()
+                .nth(row)
+                .is_some_and(|line| line.contains(text))
+                .then_some(())
+                .ok_or(screen)
+        });
+    };
+    tmux(&["new-session", "-d", "-x80", "-y24"])
+        .arg(awf.get_program())
+        .args(awf.get_args())
+        .run()
+        .ok();
+    wait_for(23, "Exit");
+    send(&["send-keys", "before "]);
+    send(&["resize-window", "-x100", "-y40"]);
+    wait_for(39, "Exit");
+    send(&["send-keys", "after", "C-s", "C-x"]);
+    let saved = awf_testkit::eventually(|| {
+        fs::read_to_string(world.workspace.join("note.txt")).map_err(|e| e.to_string())
+    });
+    assert_eq!(saved, "before after\n");
+}
+
+/// The file server holds no descriptor for a file that the guest has only looked at.
+fn few_descriptors(world: &World) {
+    world.outside("mkdir ../many; cd ../many; seq 3000 | xargs touch").ok();
+    let awf = world.command(
+        &[&format!("--mount={}/many:/many:ro", world.dir.display())],
+        "ls -l /many | grep -c ^-",
+    );
+    let mut limited = world.program("prlimit");
+    assert_eq!(
+        limited.arg("--nofile=1024").arg(awf.get_program()).args(awf.get_args()).run().ok().stdout,
+        "3000\n"
+    );
+}
+
 fn terminal(world: &World) {
-    let driver = "import fcntl, os, pty, struct, subprocess, sys, termios
+    let driver = "import fcntl, os, pty, signal, struct, subprocess, sys, termios
+signal.alarm(60)
 ours, theirs = pty.openpty()
 resize = lambda rows, columns: fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack('4H', rows, columns, 0, 0))
 def expect(text, seen=b''):
-    while text not in seen: seen += os.read(ours, 4096); print(seen)
+    while text not in seen: seen += os.read(ours, 4096); print(seen, flush=True)
 resize(30, 100)
 before = termios.tcgetattr(theirs)
 take = lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)

@@ -164,7 +164,7 @@ pub fn replace(world: &World, part: &str, contents: &[u8]) -> [String; 2] {
 fn boot_failure(world: &World) {
     let [path, digest] = replace(world, "supervisor", b"not a program");
     let output = world.run(&[&path, &digest, "--diagnostic-logs"], "true").exits(1);
-    output.says("exited before the guest was ready").says("Kernel panic");
+    output.says("guest disconnected before readiness").says("Kernel panic");
     let console =
         if world.runtime == Runtime::Firecracker { "jailer-stdout.log" } else { "serial.log" };
     assert!(
