@@ -18,8 +18,8 @@ pub enum Error {
     #[error("the image cannot be used: {0}")]
     Unusable(String),
     #[error("the image is past the limit of {0}")]
-    Limit(String),
-    #[error("cannot unpack the layer's entry {path:?}: {why}")]
+    Limit(&'static str),
+    #[error("cannot unpack {path:?}: {why}")]
     Entry { path: String, why: &'static str },
     #[error("{0}")]
     Registry(String),
@@ -49,6 +49,10 @@ pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(
     bytes: &[u8],
     what: impl std::fmt::Display,
 ) -> Result<T> {
-    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+    serde_json::from_slice(without_bom(bytes))
         .map_err(|source| Error::Json { what: what.to_string(), source })
+}
+
+pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
