@@ -11,18 +11,16 @@ pub fn random_script(random: &mut fastrand::Rng, commands: usize) -> String {
     let mut script = String::from("set +e; exec 2>/dev/null\n");
     for _ in 0..commands {
         let (one, other, number) = (path(random), path(random), random.u32(..1_000_000));
-        // Writing through one name of a hard-linked lower file is where overlays differ from disks.
-        let unshared = format!("[ -d {one} -o \"$(stat -c %h {one})\" = 1 -o ! -e {one} ] &&");
         script += &match random.u8(..14) {
-            0 | 1 => format!("{unshared} echo {number} >{one}"),
-            2 => format!("{unshared} echo {number} >>{one}"),
+            0 | 1 => format!("echo {number} >{one}"),
+            2 => format!("echo {number} >>{one}"),
             3..=5 => format!("mkdir -p {one}"),
             6 => format!("rm -rf {one}"),
             7 | 8 => format!("mv -T {one} {other}"),
             9 => format!("ln -sfT nowhere/./{number}// {one}"),
-            10 => format!("{unshared} chmod 7{}{} {one}", number % 8, number / 8 % 8),
-            11 => format!("{unshared} touch -h -d @{number}.5 {one}"),
-            12 => format!("{unshared} truncate -s {} {one}", number % 20_000),
+            10 => format!("chmod 7{}{} {one}", number % 8, number / 8 % 8),
+            11 => format!("touch -h -d @{number}.5 {one}"),
+            12 => format!("truncate -s {} {one}", number % 20_000),
             _ => format!("rm -rf {one}; cp -aT {other} {one}"),
         };
         script += "\n";

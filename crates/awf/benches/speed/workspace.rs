@@ -37,7 +37,7 @@ fn linux(world: &World) {
     fs::create_dir(world.dir.join("empty")).unwrap();
     let launch = |flag| milliseconds(world.awf().args([flag, "--", "true"]));
     let [large, empty] = Samples::interleave(
-        41,
+        301,
         "ms",
         [&mut || launch("--workspace=."), &mut || launch("--workspace=../empty")],
     );

@@ -11,13 +11,13 @@ const REPOSITORY: &str =
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new("workspace-planted-code", planted_code).namespace().qemu(),
+        Case::new("workspace-planted-code", planted_code).namespace().gvisor().qemu(),
         Case::new("workspace-git-commands", git_commands).namespace(),
-        Case::new("workspace-linked-work-tree", linked_work_tree).namespace(),
+        Case::new("workspace-linked-work-tree", linked_work_tree).namespace().gvisor(),
         Case::new("workspace-below-root", below_root).namespace(),
         Case::new("workspace-git-credentials", credentials).once().qemu(),
-        Case::new("workspace-live", live).namespace(),
-        Case::new("workspace-live-refusals", live_refusals).qemu(),
+        Case::new("workspace-live", live).namespace().gvisor().qemu(),
+        Case::new("workspace-live-review", live_cannot_be_reviewed).once(),
     ]
 }
 
@@ -37,7 +37,7 @@ fn plant(world: &World) -> String {
 
 /// Stages and commits on the host, and returns the marks that planted code has left.
 fn commit(world: &World) -> String {
-    host(world, "git add -A; git commit -q --allow-empty -m next; ls .. | grep ^ran- | xargs")
+    host(world, "echo more >>top; git add -A; git commit -qm next; ls .. | grep ^ran- | xargs")
 }
 
 fn planted_code(world: &World) {
@@ -118,14 +118,14 @@ fn live(world: &World) {
         plant(world)
     );
     let run = world.command(&["--workspace-mode=live", "--hide=.env"], &script).start();
-    assert_eq!(host(world, "git log -1 --format=%s"), "second");
+    assert_eq!(world.read("top"), "2\n");
+    // A VM's root has no git.
+    assert!(world.runtime.is_vm() || host(world, "git log -1 --format=%s") == "second");
     run.finish().ok().says("commondir");
     assert_eq!(commit(world), "");
 }
 
-fn live_refusals(world: &World) {
-    let output = world.run(&["--workspace-mode=live"], "echo started").exits(1).says("live");
-    assert_eq!(output.stdout, "");
+fn live_cannot_be_reviewed(world: &World) {
     awf(world, &["--workspace-mode=live", "--copy-back=review", "--", "touch f"])
         .exits(1)
         .says("--copy-back");

@@ -9,10 +9,10 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new("workspace-review", review).namespace(),
         Case::new("workspace-discard", discard).once(),
-        Case::new("workspace-conflict", conflict).namespace().qemu(),
+        Case::new("workspace-conflict", conflict).namespace().gvisor().qemu(),
         Case::new("workspace-undo", undo).once(),
         Case::new("workspace-cancelled", cancelled).once(),
-        Case::new("workspace-recover", recover).namespace().qemu(),
+        Case::new("workspace-recover", recover).namespace().gvisor().qemu(),
         Case::new("workspace-full-disk", full_disk).once(),
     ]
 }
