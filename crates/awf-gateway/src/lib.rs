@@ -32,3 +32,4 @@ pub use guest::GuestSetup;
 pub use layout::{Endpoint, PROXY_ADDRESS, Transport};
 pub use net::parent::UpstreamProxy;
 pub use summary::{DeniedHost, Summary};
+pub use tls::trusted_roots;

@@ -12,6 +12,7 @@ use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions};
 pub(crate) use authority::Authority;
 pub(crate) use stores::{java_trust_store, to_pem};
 pub(crate) use trust::Trust;
+pub use trust::trusted_roots;
 
 // Deprecated for lacking post-quantum key exchange, which only a far larger library offers.
 #[allow(deprecated)]

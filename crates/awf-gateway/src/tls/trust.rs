@@ -59,6 +59,12 @@ impl Trust {
     }
 }
 
+/// The certificates in `file` and the system's: all that the gateway would trust.
+pub fn trusted_roots(file: Option<PathBuf>) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let trust = Trust::open(file)?;
+    Ok([&trust.extra, trust.system()].concat())
+}
+
 fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
     CertificateDer::pem_slice_iter(pem).flatten().collect()
