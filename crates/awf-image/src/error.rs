@@ -49,10 +49,6 @@ pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(
     bytes: &[u8],
     what: impl std::fmt::Display,
 ) -> Result<T> {
-    serde_json::from_slice(without_bom(bytes))
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
         .map_err(|source| Error::Json { what: what.to_string(), source })
-}
-
-pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }

@@ -14,8 +14,8 @@ use transport::{Answer, Transport};
 /// What a pull from a registry takes from the caller's surroundings.
 #[derive(Default)]
 pub struct Access {
-    /// Certificate authorities to trust besides the system's.
-    pub trust_file: Option<PathBuf>,
+    /// The certificate authorities to trust.
+    pub roots: Vec<rustls::pki_types::CertificateDer<'static>>,
     /// The values of `HTTPS_PROXY` and `NO_PROXY`.
     pub proxy: Option<String>,
     pub no_proxy: String,

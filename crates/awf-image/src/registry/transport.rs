@@ -1,11 +1,9 @@
 //! HTTP for registries: TLS, proxies, and redirects that leave credentials behind.
 
 use super::Access;
-use crate::error::{Context, Error, Result, without_bom};
+use crate::error::{Context, Error, Result};
 use crate::manifest::read_document;
 use hyper_util::client::proxy::matcher::Matcher;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
-use rustls_native_certs::load_certs_from_paths;
 use std::io::Read;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -38,7 +36,8 @@ impl Transport {
     pub fn new(access: &Access) -> Result<Self> {
         #[allow(deprecated, reason = "it wants a provider with post-quantum key exchange")]
         let provider = rustls::crypto::ring::default_provider();
-        let tls = TlsConfig::builder().root_certs(roots(access)?);
+        let roots = access.roots.iter().map(|root| Certificate::from_der(root).to_owned());
+        let tls = TlsConfig::builder().root_certs(RootCerts::from(roots));
         let tls = tls.unversioned_rustls_crypto_provider(provider.into()).build();
         let agent = |proxy| {
             let config = Agent::config_builder().tls_config(tls.clone()).proxy(proxy);
@@ -115,15 +114,6 @@ impl Transport {
             _ => &self.direct,
         }
     }
-}
-
-fn roots(access: &Access) -> Result<RootCerts> {
-    let mut roots = load_certs_from_paths(None, Some("/etc/ssl/certs".as_ref())).certs;
-    if let Some(path) = &access.trust_file {
-        let pem = std::fs::read(path).to(format_args!("read SSL_CERT_FILE, {path:?}"))?;
-        roots.extend(CertificateDer::pem_slice_iter(without_bom(&pem)).flatten());
-    }
-    Ok(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
 }
 
 fn origin(uri: &Uri) -> String {
