@@ -162,6 +162,11 @@ impl Diff {
         Ok(patch::line_counts(old.as_ref(), new.as_ref()))
     }
 
+    /// Writes one difference in git's format, even if it is withheld.
+    pub fn write_one(&self, one: &Difference, out: &mut dyn Write, style: Style) -> Result<()> {
+        patch::write(&self.files, one, out, style)
+    }
+
     /// Writes the differences that are [in the patch](Difference::is_in_patch) in git's format.
     pub fn write_patch(&self, out: &mut dyn Write, style: Style) -> Result<()> {
         let mut included = self.differences.iter().filter(|difference| difference.is_in_patch());

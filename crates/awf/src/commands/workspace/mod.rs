@@ -96,15 +96,15 @@ fn report(outcome: &Outcome) -> u8 {
 }
 
 /// The caller's past runs.
-struct Past<'a> {
-    store: Store,
-    host: &'a Host,
-    options: &'a Options,
+pub(super) struct Past<'a> {
+    pub store: Store,
+    pub host: &'a Host,
+    pub options: &'a Options,
 }
 
 impl Past<'_> {
     /// The runs in this workspace or else, as git would look, in the nearest directory above it.
-    fn here(&self) -> Result<Vec<RunInfo>> {
+    pub fn here(&self) -> Result<Vec<RunInfo>> {
         let (workspace, mut runs) = (self.options.workspace.locate(self.host)?, self.store.runs()?);
         let mut places = workspace.ancestors();
         let nearest = places.find(|place| runs.iter().any(|run| run.workspace == *place));
