@@ -37,7 +37,7 @@ jobs:
         run: |
           . scripts/common.sh
           need_listed ../packaging/bundle-packages.txt
-          scripts/awf bundle build "$BUNDLE" --with firecracker --with cloud-hypervisor
+          scripts/awf bundle build "$BUNDLE" --with "$RUNTIME"
           scripts/awf bundle verify "$BUNDLE"
           archive "$RUNNER_TEMP/$ARCHIVE" -C "$BUNDLE" .
           mv "$RUNNER_TEMP/$ARCHIVE" "$BUNDLE"
