@@ -53,7 +53,7 @@ fn tells_the_run(world: &World) {
         &page,
         &[
             "Exit code 3 Hosts allowed 2 Hosts denied 1 Tokens in and out 3,040",
-            "Paths changed 2 Withheld or in conflict 1",
+            "Paths changed 2 Held back 1",
             "denied.example 0 1 deny-default api.openai.com 2 0 example.com 1 0",
             "gpt-5 2 3,000 40 0 0 0",
             "Changes withheld .git/hooks/pre-commit file added +1",
@@ -144,13 +144,13 @@ fn without_a_whole_record(world: &World) {
     world.awf().args(["report", "nonesuch"]).run().exits(1).says("nonesuch");
 
     let live = world.command(&[], "echo ready; cat").start();
-    assert_reads(&report(world, &[]), &["The run is still going", "No request was logged"]);
+    assert_reads(&report(world, &[]), &["The run is still going", "Paths changed unknown"]);
     live.finish().ok();
 
     world.outside("echo torn >>../logs/audit.jsonl").ok();
     assert_reads(&report(world, &[]), &["could not be read: 1", "holds no changes"]);
     world.outside("rm -r ../logs").ok();
-    assert_reads(&report(world, &[]), &["logs are missing"]);
+    assert_reads(&report(world, &[]), &["logs are missing", "Hosts denied unknown"]);
     world.awf().args(["report", "-o", "no/such"]).run().exits(1).says("cannot write no/such");
 }
 

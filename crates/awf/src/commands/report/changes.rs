@@ -11,6 +11,7 @@ const MAX_LINES: usize = 2000;
 const MAX_BYTES: usize = 8 << 20;
 /// The patches of this many paths start unfolded.
 const UNFOLDED: usize = 20;
+const NO_CHANGES: &str = "The run's record holds no changes. Live mode's are never recorded.";
 
 #[derive(Default)]
 pub struct Changes {
@@ -21,7 +22,7 @@ pub struct Changes {
     /// Withheld paths and conflicts first.
     paths: Vec<Markup>,
     /// Why there is nothing to show, if there may have been changes.
-    excuse: Option<&'static str>,
+    pub excuse: Option<&'static str>,
     command: String,
 }
 
@@ -120,7 +121,7 @@ impl Render for Changes {
         html! {
             h2 { "Changes" }
             @if self.total + self.in_git == 0 {
-                p.quiet { (self.excuse.unwrap_or("The run's record holds no changes.")) }
+                p.quiet { (self.excuse.unwrap_or(NO_CHANGES)) }
             }
             @for path in &self.paths { (path) }
             (omitted(self.total - self.paths.len(), "paths", &self.command))

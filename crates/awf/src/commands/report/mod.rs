@@ -96,6 +96,9 @@ fn page(run: &RunInfo, traffic: &Traffic, usage: &Usage, changes: &Changes) -> M
     let lanes: Vec<_> = usage.lanes().chain(traffic.lanes()).collect();
     let exit = run.exit_code.map_or("none".into(), |code| code.to_string());
     let (reached, denied) = traffic.host_counts();
+    let known = |is_known: bool, count: String| if is_known { count } else { "unknown".into() };
+    let logged = |count| known(!traffic.is_missing, count);
+    let paths = |count| known(changes.excuse.is_none(), grouped(count));
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -116,11 +119,11 @@ fn page(run: &RunInfo, traffic: &Traffic, usage: &Usage, changes: &Changes) -> M
                 }
                 dl {
                     (figure("Exit code", &exit, run.exit_code.is_some_and(|code| code != 0)))
-                    (figure("Hosts allowed", &grouped(reached), false))
-                    (figure("Hosts denied", &grouped(denied), denied > 0))
-                    (figure("Tokens in and out", &grouped(usage.total()), false))
-                    (figure("Paths changed", &grouped(changes.total), false))
-                    (figure("Withheld or in conflict", &grouped(changes.held), changes.held > 0))
+                    (figure("Hosts allowed", &logged(grouped(reached)), false))
+                    (figure("Hosts denied", &logged(grouped(denied)), denied > 0))
+                    (figure("Tokens in and out", &logged(grouped(usage.total())), false))
+                    (figure("Paths changed", &paths(changes.total), false))
+                    (figure("Held back", &paths(changes.held), changes.held > 0))
                 }
                 h2 { "Timeline" }
                 (timeline::render(&lanes))

@@ -19,7 +19,7 @@ pub struct Traffic {
     requests: Vec<(u64, Entry)>,
     total: usize,
     unreadable: u64,
-    is_missing: bool,
+    pub is_missing: bool,
 }
 
 #[derive(Default)]
