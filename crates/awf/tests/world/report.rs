@@ -156,17 +156,20 @@ fn without_a_whole_record(world: &World) {
 
 fn manual(world: &World) {
     world.awf().args(["manual", "man"]).run().ok();
-    assert!(world.read("man/awf.1").contains(r"\-\-allow\-domains"));
+    let page = world.read("man/awf.1");
+    assert!(page.contains(r"\-\-allow\-domains") && !page.contains("difc"));
+    assert!(page.contains("Turn off the config file"), "a flag that -h omits has its help");
     assert!(world.read("man/awf-report.1").contains(r"\-\-output"));
 
     world.write("script", world.awf().args(["completions", "bash"]).run().ok().stdout);
     let complete = |line: &str| {
         let script = format!(
-            r#". ./script; COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            r#"set +e; . ./script; COMP_WORDS=({line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
             _awf awf "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[*]}}""#
         );
         world.outside(&script).ok().stdout
     };
     assert_eq!(complete("awf repo"), "report\n");
+    assert_eq!(complete("awf --difc"), "\n");
     assert_eq!(complete("awf --container-runtime fire"), "firecracker\n");
 }
