@@ -1,6 +1,9 @@
 //! What each model costs, and which models may be used.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::LazyLock,
+};
 
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
@@ -22,7 +25,7 @@ pub(crate) struct Price {
     long: Option<[f64; 3]>,
 }
 
-static LIST_PRICES: LazyLock<BTreeMap<String, Price>> = LazyLock::new(|| {
+static LIST_PRICES: LazyLock<HashMap<String, Price>> = LazyLock::new(|| {
     let rows = include_str!("../../data/prices.txt").lines();
     let rows = rows.filter(|row| !row.starts_with('#')).map(|row| {
         let (model, figures) = row.split_once(' ').expect("a row has a model and figures");
@@ -108,7 +111,7 @@ impl Price {
 
 #[derive(Clone, Default)]
 pub(crate) struct Tariff {
-    prices: BTreeMap<String, Price>,
+    prices: HashMap<String, Price>,
     default_price: Option<Price>,
     multipliers: BTreeMap<String, f64>,
     default_multiplier: Option<f64>,
@@ -132,7 +135,7 @@ impl Tariff {
             }
         }
 
-        let mut prices = BTreeMap::new();
+        let mut prices = HashMap::new();
         for (provider, catalogue) in &settings.providers {
             let setting = format!("apiProxy.providers.{}", provider.escape_debug());
             let models = (catalogue["models"].as_object())
@@ -166,8 +169,9 @@ impl Tariff {
     /// name may be a dearer model, and has no price.
     pub(crate) fn listed_price(&self, model: &str) -> Option<Price> {
         let name = canonical(model);
-        let find = |table: &BTreeMap<String, Price>| {
-            (table.get(&name)).or_else(|| table.get(undated(&name)?)).copied()
+        let undated = undated(&name);
+        let find = |table: &HashMap<String, Price>| {
+            table.get(&name).or_else(|| table.get(undated?)).copied()
         };
         find(&self.prices).or_else(|| find(&LIST_PRICES))
     }
@@ -234,9 +238,9 @@ fn unqualified(model: &str) -> &str {
 
 /// Copilot writes `claude-sonnet-4.5` where Anthropic writes `claude-sonnet-4-5`.
 fn canonical(model: &str) -> String {
-    let mut name = unqualified(model).replace(['.', '@'], "-");
-    name.make_ascii_lowercase();
-    name
+    let fold =
+        |byte| if matches!(byte, b'.' | b'@') { b'-' } else { u8::to_ascii_lowercase(&byte) };
+    String::from_utf8(unqualified(model).bytes().map(fold).collect()).expect("only ASCII changed")
 }
 
 /// Without `-20250929`, `-2025-04-14`, `-0613`, `-001` or `-latest`.

@@ -49,12 +49,18 @@ fn start_servers(world: &World) {
     start_nginx(world, "peer", &peer);
 }
 
-/// The number that `wrk` printed before or after `label`.
-fn figure(output: &Output, label: &str) -> f64 {
+/// Runs `wrk` twice. The first run opens the upstream connections, and is not timed.
+fn load(url: &str) -> String {
+    format!("{WRK} {url} && {WRK} {url}")
+}
+
+/// The number that each run of `wrk` printed before or after `label`.
+fn figures(output: &Output, label: &str) -> [f64; 2] {
     let has_failed = ["Non-2xx", "Socket errors"].iter().any(|text| output.stdout.contains(text));
-    let line = output.stdout.lines().find(|line| line.contains(label) && !has_failed);
-    let number = line.and_then(|line| line.split_whitespace().find_map(|word| word.parse().ok()));
-    number.unwrap_or_else(|| panic!("{output}"))
+    let lines = output.stdout.lines().filter(|line| line.contains(label) && !has_failed);
+    let number = |line: &str| line.split_whitespace().find_map(|word| word.parse().ok());
+    let numbers: Vec<f64> = lines.filter_map(number).collect();
+    numbers.try_into().unwrap_or_else(|_| panic!("{output}"))
 }
 
 fn api_proxy(world: &World) {
@@ -68,14 +74,16 @@ fn api_proxy(world: &World) {
 
     let log = world.logs.join("api-proxy-logs/token-usage.jsonl");
     let mut ours = || {
-        let mut command = world.command(&[], &format!("{WRK} $OPENAI_BASE_URL"));
+        let mut command = world.command(&[], &load("$OPENAI_BASE_URL"));
         let output = command.env("OPENAI_API_KEY", KEY).run().ok();
         let counted = world.read(&log).matches(r#""input_tokens":400,"#).count();
-        assert!(counted as f64 >= figure(&output, "requests in"), "not every request was logged");
+        let sent: f64 = figures(&output, "requests in").iter().sum();
+        assert!(counted as f64 >= sent, "not every request was logged");
         std::fs::remove_file(&log).unwrap();
-        figure(&output, "Requests/sec:")
+        figures(&output, "Requests/sec:")[1]
     };
-    let mut nginx = || figure(&world.outside(&format!("{WRK} http://{NGINX}")), "Requests/sec:");
+    let mut nginx =
+        || figures(&world.outside(&load(&format!("http://{NGINX}"))), "Requests/sec:")[1];
     let [ours, nginx] = Samples::interleave(ROUNDS, "req/s", [&mut ours, &mut nginx]);
     let work = "API proxy: 2 KB POST, 16 clients, TLS upstream, usage counted";
     row(work, &ours, format!("nginx {nginx}"), ours.median() / nginx.median(), "≥ 0.8×");
