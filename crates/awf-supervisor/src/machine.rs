@@ -65,6 +65,10 @@ fn send_changes(trees: &[Overlay], link: &Link<FromGuest>) {
         lowers: tree.lowers(),
         xattrs: awf_changes::Xattrs::Trusted,
     };
+    for tree in trees.iter().filter(|tree| !tree.upper().exists()) {
+        // The run died before this layer was made, so it has no changes. A failure shows below.
+        let _ = create_empty_layers(tree);
+    }
     let overlays: Vec<_> = trees.iter().map(layers).collect();
     let mut stream = BufWriter::with_capacity(128 << 10, link.outgoing(Stream::Changes));
     let exported = awf_changes::export(&overlays, &mut stream).map_err(Failure::from);
@@ -72,6 +76,11 @@ fn send_changes(trees: &[Overlay], link: &Link<FromGuest>) {
         // Without a connection there is nobody to tell.
         let _ = link.send(&FromGuest::Failed(chain(&*error)));
     }
+}
+
+fn create_empty_layers(tree: &Overlay) -> std::io::Result<()> {
+    tree.lowers().iter().chain([&tree.upper()]).try_for_each(std::fs::create_dir_all)?;
+    std::fs::set_permissions(tree.upper(), tree.lower.metadata()?.permissions())
 }
 
 /// Writes everything to disk, and says what the machine ran short of.
