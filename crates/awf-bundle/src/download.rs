@@ -1,9 +1,8 @@
 //! Downloads by digest.
 
 use crate::{Error, Result, digest, place, tool};
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 pub struct Pinned {
     pub url: &'static str,
@@ -23,11 +22,7 @@ impl Pinned {
             // With the caller's environment, for its proxy and certificates.
             let mut curl = Command::new(tool::find("curl", "curl")?);
             curl.args(["--fail", "--location", "--proto", "=https", "--connect-timeout", "30"]);
-            if std::io::stderr().is_terminal() {
-                curl.arg("--progress-bar").stderr(Stdio::inherit());
-            } else {
-                curl.args(["--silent", "--show-error"]);
-            }
+            curl.args(["--silent", "--show-error"]);
             tool::run(curl.arg("--output").arg(draft).arg(self.url))?;
             match digest(draft)? {
                 actual if actual == self.sha256 => Ok(()),

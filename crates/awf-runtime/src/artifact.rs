@@ -5,11 +5,16 @@ use awf_sys::caller::Caller;
 use awf_sys::fs::{Stamp, fd_path};
 use awf_sys::view::{Bind, Source};
 use awf_sys::{Context, chain};
+use rustix::fs::SeekFrom;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+
+/// The permissions that an artifact's user needs.
+pub const READ: u32 = 4;
+pub const EXECUTE: u32 = 5;
 
 /// An artifact as the settings give it.
 #[derive(Clone, Debug, Default)]
@@ -38,8 +43,28 @@ pub struct Verifier<'a> {
 }
 
 impl Verifier<'_> {
-    /// `mode` holds the permissions that the artifact's user needs: 4 to read, 5 to execute.
     pub fn verify(&self, declared: &Declared, mode: u32) -> Check<Verified> {
+        self.verify_by(declared, mode, |file| sha256(file))
+    }
+
+    /// A program that must also report `pin` as its version. That is asked once for each digest.
+    pub fn verify_program(&self, declared: &Declared, product: &str, pin: &str) -> Check<Verified> {
+        let program = self.verify(declared, EXECUTE)?;
+        let memo = self.memory.join(format!("{}-v{pin}", program.sha256));
+        if !memo.exists() {
+            program.check_version(product, pin)?;
+            // Without the memo, the next run only takes longer.
+            let _ = File::create(memo);
+        }
+        Ok(program)
+    }
+
+    pub(crate) fn verify_by(
+        &self,
+        declared: &Declared,
+        mode: u32,
+        sha256: fn(&File) -> io::Result<String>,
+    ) -> Check<Verified> {
         let Declared { name, path_flag, sha256_flag, .. } = declared;
         let missing = |flag: &str| format!("{flag} is required; `awf setup` records it for you");
         let (path, expected) = match (&declared.path, &declared.sha256) {
@@ -89,6 +114,28 @@ pub fn sha256(mut reader: impl Read) -> io::Result<String> {
         digest.update(&buffer[..count]);
     }
     Ok(hex::encode(digest.finish()))
+}
+
+/// A digest of a file's length and of its pages that are not all zero. It reads no holes.
+pub(crate) fn sparse_sha256(file: &File) -> io::Result<String> {
+    const PAGE: usize = 4096;
+    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+    digest.update(&file.metadata()?.len().to_le_bytes());
+    let (mut offset, mut buffer) = (0, vec![0; 64 * PAGE]);
+    loop {
+        offset = match rustix::fs::seek(file, SeekFrom::Data(offset)) {
+            Err(rustix::io::Errno::NXIO) => return Ok(hex::encode(digest.finish())),
+            data => data? / PAGE as u64 * PAGE as u64,
+        };
+        let count = file.read_at(&mut buffer, offset)?;
+        for page in buffer[..count].chunks(PAGE) {
+            if *page != [0; PAGE][..page.len()] {
+                digest.update(&offset.to_le_bytes());
+                digest.update(page);
+            }
+            offset += page.len() as u64;
+        }
+    }
 }
 
 /// Opens a file that only root and the caller can change or replace.
@@ -145,13 +192,13 @@ impl Verified {
     }
 
     /// Runs the checked file with `--version`, and wants `pin` or `pin.0`.
-    pub(crate) fn pinned_to(self, product: &str, pin: &str) -> Check<Self> {
+    fn check_version(&self, product: &str, pin: &str) -> Check {
         let printed = run_tool(tool_command(&fd_path(&self.file)).arg("--version"))
             .map_err(|error| format!("{} gave no version: {}", self.name, chain(&error)))?;
         let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
         let words = printed.lines().take(1).flat_map(str::split_whitespace);
         match words.filter_map(|word| word.strip_prefix('v')).find(is_version) {
-            Some(found) if found == pin || found.strip_suffix(".0") == Some(pin) => Ok(self),
+            Some(found) if found == pin || found.strip_suffix(".0") == Some(pin) => Ok(()),
             Some(found) => Err(format!("{product} is pinned to v{pin}; found v{found}")),
             None => Err(format!("{product} is pinned to v{pin}; {} gave no version", self.name)),
         }

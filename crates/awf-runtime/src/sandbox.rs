@@ -100,7 +100,7 @@ impl<'a> Sandbox<'a> {
 
     /// Holds the guest's work until the change set is stored.
     pub(crate) fn scratch(&self) -> PathBuf {
-        self.transaction.dir().join("scratch")
+        self.transaction.scratch()
     }
 
     /// Holds what is of no use after the run.

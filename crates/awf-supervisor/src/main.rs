@@ -18,6 +18,7 @@ use boot::Transport;
 use job::Running;
 use machine::Prepared;
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 
 type Failure = Box<dyn std::error::Error>;
@@ -53,24 +54,40 @@ fn take_role() -> Result<ExitCode, Failure> {
 }
 
 fn supervise(transport: Option<Transport>) -> Result<(), Failure> {
-    let connection = match transport {
-        Some(transport) => boot::leave_initramfs().and_then(|()| transport.connect(VSOCK_PORT))?,
-        None => rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 0).to("take the link")?,
+    let Some(transport) = transport else {
+        let link = rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 0).to("take the link")?;
+        return serve(link, None).map(drop);
     };
+    boot::leave_initramfs()?;
+    // Restoring a snapshot resets the connection on which the supervisor was waiting.
+    while serve(transport.connect(VSOCK_PORT)?, Some(transport))? == Ended::Unused {}
+    Ok(())
+}
+
+#[derive(PartialEq)]
+enum Ended {
+    Unused,
+    Used,
+}
+
+fn serve(connection: OwnedFd, transport: Option<Transport>) -> Result<Ended, Failure> {
     let mut connection = File::from(connection);
     greet(&mut connection)?;
     let (link, mut inbound) = Link::new(connection.try_clone()?, connection);
     let mut supervisor = Supervisor { link, transport, machine: None, job: None };
     loop {
         let message = match inbound.receive() {
-            Err(awf_protocol::Error::Closed) => return Ok(()),
+            Err(awf_protocol::Error::Closed) if supervisor.machine.is_none() => {
+                return Ok(Ended::Unused);
+            }
+            Err(awf_protocol::Error::Closed) => return Ok(Ended::Used),
             received => received?,
         };
         if let Err(error) = supervisor.obey(message) {
             supervisor.link.send(&FromGuest::Failed(chain(&*error)))?;
             // Half prepared, the guest must run nothing. It stays up so that the report arrives.
             while inbound.receive().is_ok() {}
-            return Ok(());
+            return Ok(Ended::Used);
         }
     }
 }

@@ -37,7 +37,7 @@ pub(crate) enum Part {
     Journal(u32),
     /// The files that applying replaced or removed.
     Kept,
-    /// The runtime's upper layers or scratch disk, until their changes have been received.
+    /// A mark among the runtime's upper layers or disks, once those may hold work.
     Scratch,
 }
 
@@ -187,7 +187,7 @@ impl Part {
             Self::Changes => "changes",
             Self::Pack => "pack",
             Self::Kept => "kept",
-            Self::Scratch => "scratch",
+            Self::Scratch => "scratch/in-use",
             Self::Journal(number) => return format!("journal-{number}"),
         }
         .to_owned()

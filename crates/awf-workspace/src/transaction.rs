@@ -1,11 +1,11 @@
 //! A run from launch to copy-back.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::apply::ApplyOptions;
 use crate::changes::ChangeSet;
-use crate::error::Result;
+use crate::error::{During, Result};
 use crate::image::Image;
 use crate::live;
 use crate::outcome::{Disposition, Outcome};
@@ -44,9 +44,24 @@ impl Transaction {
         &self.run.record.id
     }
 
-    /// The run's record. While it has a `scratch` entry, the run counts as holding unrecovered work.
+    /// The run's record.
     pub fn dir(&self) -> &Path {
         &self.run.record.directory
+    }
+
+    /// Where the runtime keeps what the guest writes.
+    pub fn scratch(&self) -> PathBuf {
+        self.dir().join("scratch")
+    }
+
+    /// Exists once [`Self::expect_work`] has been called, and lies in the scratch directory.
+    pub fn work_mark(&self) -> PathBuf {
+        self.run.record.path(Part::Scratch)
+    }
+
+    /// From here on, the run can be recovered for as long as its scratch directory is there.
+    pub fn expect_work(&self) -> Result<()> {
+        std::fs::write(self.work_mark(), "").during("create", &self.work_mark())
     }
 
     /// The runtime that the run was started with.

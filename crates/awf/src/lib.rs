@@ -8,6 +8,7 @@ mod config;
 mod host;
 mod log;
 mod options;
+mod progress;
 mod run;
 
 pub use api::Run;

@@ -54,6 +54,11 @@ pub fn configure(logging: &crate::options::logging::Logging) {
     JSON.store(logging.log_format == Some(Format::Json), Ordering::Relaxed);
 }
 
+/// Whether messages are for a person who wants to hear how things go.
+pub fn is_chatty() -> bool {
+    LEVEL.load(Ordering::Relaxed) <= Level::Info as u8 && !JSON.load(Ordering::Relaxed)
+}
+
 struct Printer;
 
 impl tracing::Subscriber for Printer {
@@ -78,8 +83,9 @@ impl tracing::Subscriber for Printer {
         event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| {
             let _ = write!(message, "{value:?}");
         });
-        let _ = std::io::stderr()
-            .write_all(render(event.metadata().level().as_str(), &message).as_bytes());
+        let mut stderr = std::io::stderr().lock();
+        crate::progress::erase(&mut stderr);
+        let _ = stderr.write_all(render(event.metadata().level().as_str(), &message).as_bytes());
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

@@ -37,8 +37,8 @@ pub struct Plan {
     /// The layers that the keeper's exporter reads.
     pub(crate) overlays: Vec<awf_changes::Overlay>,
     pub(crate) scratch: PathBuf,
-    /// Whether `scratch` holds work from the start.
-    pub(crate) holds_work: bool,
+    /// If the run dies while this exists, `scratch` stays.
+    pub(crate) work_mark: PathBuf,
     /// Removed after the run has been answered.
     pub(crate) throwaway: PathBuf,
     /// Removed before that.
@@ -53,7 +53,7 @@ impl Plan {
             endpoints: sandbox.endpoints.to_vec(),
             local_ranges: sandbox.local_ranges.to_vec(),
             scratch: sandbox.scratch(),
-            holds_work: sandbox.recovering,
+            work_mark: sandbox.transaction.work_mark(),
             throwaway: sandbox.throwaway(),
             ..Self::default()
         }
@@ -73,8 +73,6 @@ pub struct Cleanup {
 enum Request {
     Launch(usize),
     Stop(usize, Duration),
-    /// From now on the scratch space may hold work.
-    Arm,
     Export,
     DescribeNetwork,
     Finish(Cleanup),
@@ -117,11 +115,6 @@ impl Keeper {
     /// Ends a program, if it was started: first SIGTERM, and after `grace` SIGKILL.
     pub(crate) fn stop(&self, index: usize, grace: Duration) -> Result<()> {
         self.ask(&Request::Stop(index, grace), &[]).map(drop)
-    }
-
-    /// Tells the keeper to leave the scratch space if the run dies.
-    pub fn arm(&self) -> Result<()> {
-        Ok(self.channel.send(&Request::Arm, &[])?)
     }
 
     /// Has the change stream written to `stream`, and any error to `errors`.

@@ -23,11 +23,10 @@ struct State<'a> {
     caller: &'a Caller,
     plan: &'a Plan,
     children: BTreeMap<usize, Child>,
-    holds_work: bool,
 }
 
 pub(super) fn serve(caller: &Caller, plan: &Plan, channel: &Channel) -> u8 {
-    let mut state = State { caller, plan, children: BTreeMap::new(), holds_work: plan.holds_work };
+    let mut state = State { caller, plan, children: BTreeMap::new() };
     let answer = |result: Result<(Vec<u8>, Vec<OwnedFd>)>| {
         let (reply, fds): (Reply, _) = match result {
             Ok((bytes, fds)) => (Ok(bytes), fds),
@@ -51,7 +50,6 @@ pub(super) fn serve(caller: &Caller, plan: &Plan, channel: &Channel) -> u8 {
             }
             Request::Launch(index) => answer(state.launch(index, fds).map(|fd| (vec![], vec![fd]))),
             Request::Stop(index, grace) => answer(state.stop(index, grace).map(nothing)),
-            Request::Arm => state.holds_work = true,
             Request::Export => answer(state.export(fds).map(nothing)),
             Request::DescribeNetwork => answer(Ok((network::describe(plan), Vec::new()))),
             Request::Finish(cleanup) => {
@@ -136,7 +134,7 @@ impl State<'_> {
         if let Some(cgroup) = cgroup {
             step(self.reap().and_then(|()| cgroup.remove()));
         }
-        if (cleanup.work_is_safe || !self.holds_work) && scratch.exists() {
+        if (cleanup.work_is_safe || !self.plan.work_mark.exists()) && scratch.exists() {
             let moved = fs::create_dir_all(throwaway)
                 .and_then(|()| fs::rename(scratch, throwaway.join("images")));
             step(moved.to("release the scratch space"));

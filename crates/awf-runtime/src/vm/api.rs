@@ -28,6 +28,10 @@ impl Api<'_> {
         self.request("PUT", path, body).map(drop)
     }
 
+    pub fn patch(&self, path: &str, body: &Value) -> Result<()> {
+        self.request("PATCH", path, Some(body)).map(drop)
+    }
+
     fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
         let failed =
             |reason| Error::Api { vmm: self.vmm, request: format!("{method} {path}"), reason };

@@ -18,6 +18,7 @@ pub struct Tools {
     pub mkfs_erofs: PathBuf,
 }
 
+#[derive(Clone)]
 pub struct Disk {
     /// Its name in the VMM's API.
     pub id: String,
@@ -42,6 +43,10 @@ impl Disk {
         }
     }
 
+    pub fn backed_by(&self, source: Source) -> Self {
+        Self { source, ..self.clone() }
+    }
+
     pub fn in_guest(&self, index: usize) -> message::Disk {
         let letter = ('a'..='z').nth(index).unwrap_or('?');
         message::Disk {
@@ -55,20 +60,21 @@ impl Disk {
 }
 
 /// The root, the workspace, the scratch disk, then any git directories outside the workspace.
-pub fn list(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Vec<Disk> {
+/// Their images are in `dir`.
+pub fn list(vm: &VirtualMachine, dir: &Path, trees: usize) -> Vec<Disk> {
     let tree = |index| {
         let id = if index == 0 { "workspace".to_owned() } else { format!("git{index}") };
         Disk::new(
             &id,
-            Source::Bind(Bind::read_only(tree_image(sandbox, index))),
+            Source::Bind(Bind::read_only(tree_image(dir, index))),
             "erofs",
             tree_mount(index),
         )
     };
-    let scratch = Source::Bind(Bind::writable(scratch_image(sandbox)));
+    let scratch = Source::Bind(Bind::writable(scratch_image(dir)));
     let root =
         Disk::new("rootfs", vm.rootfs.source(), vm.settings.root_filesystem, ROOT_MOUNT.into());
-    let mut trees = (0..sandbox.copied_trees().len()).map(tree);
+    let mut trees = (0..trees).map(tree);
     let mut disks: Vec<_> = [root].into_iter().chain(trees.next()).collect();
     disks.push(Disk::new("scratch", scratch, "ext4", SCRATCH_MOUNT.into()));
     disks.extend(trees);
@@ -79,12 +85,12 @@ pub fn tree_mount(index: usize) -> PathBuf {
     format!("/mnt/tree-{index}").into()
 }
 
-fn tree_image(sandbox: &Sandbox<'_>, index: usize) -> PathBuf {
-    sandbox.scratch().join(format!("tree-{index}.erofs"))
+fn tree_image(dir: &Path, index: usize) -> PathBuf {
+    dir.join(format!("tree-{index}.erofs"))
 }
 
-fn scratch_image(sandbox: &Sandbox<'_>) -> PathBuf {
-    sandbox.scratch().join("scratch.ext4")
+fn scratch_image(dir: &Path) -> PathBuf {
+    dir.join("scratch.ext4")
 }
 
 pub fn initramfs(sandbox: &Sandbox<'_>) -> PathBuf {
@@ -93,18 +99,16 @@ pub fn initramfs(sandbox: &Sandbox<'_>) -> PathBuf {
 
 /// Writes the images side by side. A recovery uses the disks that are there.
 pub fn create(vm: &VirtualMachine, sandbox: &mut Sandbox<'_>, owner: Ids) -> Result<()> {
-    let supervisor = vm.supervisor.contents()?;
-    write_initramfs(&initramfs(sandbox), &supervisor).to("write the initramfs")?;
-    give(&initramfs(sandbox), owner)?;
     if sandbox.recovering {
         return Ok(());
     }
-    let (scratch, Tools { mke2fs, mkfs_erofs }) = (scratch_image(sandbox), &vm.tools);
+    let (scratch, Tools { mke2fs, mkfs_erofs }) = (scratch_image(&sandbox.scratch()), &vm.tools);
     let (user, size) = (plan::guest_user(sandbox)?, vm.settings.disk_bytes);
     std::thread::scope(|scope| {
         let formatting = scope.spawn(|| format_scratch(mke2fs, &scratch, size));
         for index in 0..sandbox.copied_trees().len() {
-            let (image, limit) = (tree_image(sandbox, index), vm.settings.max_workspace_bytes);
+            let (image, limit) =
+                (tree_image(&sandbox.scratch(), index), vm.settings.max_workspace_bytes);
             sandbox.transaction.write_image(
                 index,
                 &image,
@@ -140,7 +144,12 @@ fn format_scratch(mke2fs: &Path, image: &Path, size: u64) -> Result<()> {
     host::run_tool(command.arg(image)).map(drop)
 }
 
-fn write_initramfs(path: &Path, supervisor: &[u8]) -> io::Result<()> {
+pub fn write_initramfs(vm: &VirtualMachine, path: &Path, owner: Ids) -> awf_sys::Result<()> {
+    write_archive(path, &vm.supervisor.contents()?).to("write the initramfs")?;
+    give(path, owner)
+}
+
+fn write_archive(path: &Path, supervisor: &[u8]) -> io::Result<()> {
     use cpio::NewcBuilder;
     let length = supervisor.len().try_into().map_err(io::Error::other)?;
     let mut init = NewcBuilder::new("init").mode(0o100_755).write(File::create(path)?, length);

@@ -2,8 +2,8 @@
 
 use super::api::Api;
 use super::{
-    API_SOCKET, GUEST_CID, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, VSOCK, Vmm,
-    kernel_arguments, plan,
+    API_SOCKET, GUEST_CID, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, Start, VSOCK, Vmm,
+    kernel_arguments, plan, snapshot,
 };
 use crate::Result;
 use crate::artifact::Verified;
@@ -75,10 +75,19 @@ impl Vmm for Firecracker {
 
     fn boot(&self, shape: &Shape, api: &Api<'_>) -> Result<()> {
         let put = |path: &str, body| api.put(path, Some(&body));
-        put(
-            "/machine-config",
-            json!({ "vcpu_count": shape.vcpus, "mem_size_mib": shape.memory_mib }),
-        )?;
+        if let Start::Restore(_) = shape.start {
+            // The disks, the TAP device and the socket are found under their old names.
+            let [state, memory] = snapshot::FILES.map(|name| format!("/{name}"));
+            let memory = json!({ "backend_type": "File", "backend_path": memory });
+            let load = json!({ "snapshot_path": state, "mem_backend": memory, "resume_vm": true });
+            return put("/snapshot/load", load);
+        }
+        let machine = json!({
+            "vcpu_count": shape.vcpus,
+            "mem_size_mib": shape.memory_mib,
+            "track_dirty_pages": matches!(shape.start, Start::ForSnapshot),
+        });
+        put("/machine-config", machine)?;
         let boot_args = kernel_arguments("reboot=k pci=off", "vsock");
         put(
             "/boot-source",
@@ -99,6 +108,19 @@ impl Vmm for Firecracker {
         )?;
         put("/vsock", json!({ "guest_cid": GUEST_CID, "uds_path": format!("{RUN_DIR}/{VSOCK}") }))?;
         put("/actions", json!({ "action_type": "InstanceStart" }))
+    }
+
+    fn snapshot_identity(&self) -> Option<&str> {
+        Some(self.binary.sha256())
+    }
+
+    /// The first difference since boot is a whole snapshot, with holes for the untouched memory.
+    fn save(&self, api: &Api<'_>) -> Result<()> {
+        api.patch("/vm", &json!({ "state": "Paused" }))?;
+        let [state, memory] = snapshot::FILES.map(|name| format!("{RUN_DIR}/{name}"));
+        let create =
+            json!({ "snapshot_type": "Diff", "snapshot_path": state, "mem_file_path": memory });
+        api.put("/snapshot/create", Some(&create))
     }
 
     fn inspect(&self, api: &Api<'_>) -> Vec<(&'static str, Vec<u8>)> {

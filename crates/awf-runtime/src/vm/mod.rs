@@ -9,10 +9,12 @@ mod plan;
 mod preflight;
 mod qemu;
 mod recorder;
+mod snapshot;
 
 pub use cloud_hypervisor::VERSION as CLOUD_HYPERVISOR_VERSION;
 pub use firecracker::VERSION as FIRECRACKER_VERSION;
 pub use preflight::{Accelerator, Engine, Settings, has_kvm, host_checks};
+pub use snapshot::Snapshots;
 
 use crate::artifact::Verified;
 use crate::keeper::{GUEST_ADDRESS, GUEST_MAC, HOST_ADDRESS, LINK_PREFIX, TAP};
@@ -22,6 +24,7 @@ use crate::{Connection, Error, Keeper, Plan, Remains, Result, Runtime, Sandbox, 
 use api::Api;
 use awf_protocol::message::Troubles;
 use awf_sys::Context;
+use awf_sys::caller::Caller;
 use awf_sys::cgroup::{Cgroup, Limits};
 use awf_sys::fs::{fd_path, locate};
 use awf_sys::launch::Launch;
@@ -32,8 +35,8 @@ use recorder::Recorder;
 use serde_json::{Value, json};
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Paths as the VMM sees them.
@@ -52,6 +55,14 @@ struct Shape {
     memory_mib: u32,
     disks: Vec<Disk>,
     has_file_server: bool,
+    start: Start,
+}
+
+enum Start {
+    Boot,
+    /// Boot, so that [`Vmm::save`] can follow.
+    ForSnapshot,
+    Restore(Box<[Verified; 2]>),
 }
 
 /// The files in which a VMM's output is kept.
@@ -75,6 +86,16 @@ trait Vmm {
     /// Configures and boots a VMM that does not boot by itself.
     fn boot(&self, _shape: &Shape, _api: &Api<'_>) -> Result<()> {
         Ok(())
+    }
+
+    /// What a snapshot depends on in the VMM, if it takes any.
+    fn snapshot_identity(&self) -> Option<&str> {
+        None
+    }
+
+    /// Pauses the guest, and writes [`snapshot::FILES`] to the run directory.
+    fn save(&self, _api: &Api<'_>) -> Result<()> {
+        Err(format!("{} takes no snapshots", self.title()).into())
     }
 
     /// Asks the live VMM about itself, for diagnostics.
@@ -116,6 +137,13 @@ struct Planned {
     keepable: Vec<(&'static str, String)>,
 }
 
+impl Planned {
+    fn new(shape: Shape, run_dir: PathBuf, owner: awf_sys::Ids) -> Self {
+        let (limits, network) = (Limits::default(), Value::Null);
+        Self { shape, run_dir, owner, cgroup: None, limits, network, keepable: Vec::new() }
+    }
+}
+
 struct Running {
     run_dir: OwnedFd,
     process: OwnedFd,
@@ -123,6 +151,76 @@ struct Running {
 }
 
 impl VirtualMachine {
+    /// Takes the snapshot that an ordinary run will look for, if it is to start warm.
+    pub fn warm_up(&self, caller: &Caller) -> Result<()> {
+        let id = format!("setup-{}", std::process::id());
+        self.quickest_start(caller, &self.shape(&id, Path::new(""), 1)).map(drop)
+    }
+
+    fn shape(&self, id: &str, images: &Path, trees: usize) -> Shape {
+        Shape {
+            id: id.to_owned(),
+            vcpus: self.settings.vcpus,
+            memory_mib: self.settings.memory_mib,
+            disks: disks::list(self, images, trees),
+            has_file_server: false,
+            start: Start::Boot,
+        }
+    }
+
+    fn quickest_start(&self, caller: &Caller, shape: &Shape) -> Result<Start> {
+        let Settings { snapshots, disk_bytes, max_workspace_bytes, .. } = &self.settings;
+        // Half is left for what an image adds to its files.
+        let fits = *disk_bytes.max(max_workspace_bytes) <= snapshot::PLACEHOLDER_BYTES / 2;
+        match snapshots.as_ref().filter(|_| fits) {
+            Some(snapshots) => Ok(Start::Restore(Box::new(snapshots.obtain(self, caller, shape)?))),
+            None => Ok(Start::Boot),
+        }
+    }
+
+    /// Starts the VMM and any file server. The supervisor will connect to the listener.
+    fn launch(&self, planned: &Planned, keeper: &Keeper) -> Result<(Running, UnixListener)> {
+        // By descriptor, because a socket's path is limited to 107 bytes.
+        let run_dir = locate(&planned.run_dir)?;
+        let listen = |port| {
+            let socket = fd_path(&run_dir).join(format!("{VSOCK}_{port}"));
+            let listener = UnixListener::bind(&socket).to("listen for the guest")?;
+            disks::give(&socket, planned.owner).map(|()| listener)
+        };
+        let listener = listen(awf_protocol::VSOCK_PORT)?;
+        let (mut recorder, ends) =
+            Recorder::new(&self.vmm.outputs(), &fd_path(&run_dir), planned.owner)?;
+        if planned.shape.has_file_server {
+            let listener = listen(awf_protocol::FILES_PORT)?;
+            keeper.launch(1, &[listener.as_fd(), ends[2].as_fd(), ends[2].as_fd()])?;
+        }
+        let process = keeper.launch(0, &ends.each_ref().map(AsFd::as_fd))?;
+        recorder.start(process.try_clone().to("watch the VMM")?);
+        Ok((Running { run_dir, process, recorder }, listener))
+    }
+
+    /// The listener closes here, so nothing else in the guest can connect.
+    fn await_guest(
+        &self,
+        planned: &Planned,
+        running: &Running,
+        listener: UnixListener,
+        signals: Option<&Signals>,
+    ) -> Result<UnixStream> {
+        self.vmm.boot(&planned.shape, &self.api(running))?;
+        timings::mark("VMM configuration");
+        let mut sources = vec![listener.as_fd(), running.process.as_fd()];
+        sources.extend(signals.map(AsFd::as_fd));
+        match (first_ready(&sources, Some(PATIENCE))?, signals) {
+            (Some(0), _) => Ok(listener.accept().to("accept the guest")?.0),
+            (Some(2), Some(signals)) => Err(Error::Interrupted(signals.next()?)),
+            (Some(_), _) => Err(Error::ExitedEarly(self.vmm.title())),
+            (None, _) => {
+                Err(Error::TimedOut { what: "the guest did not boot".into(), limit: PATIENCE })
+            }
+        }
+    }
+
     fn api<'a>(&self, running: &'a Running) -> Api<'a> {
         Api {
             vmm: self.vmm.title(),
@@ -137,6 +235,7 @@ impl VirtualMachine {
         json!({
             "runtime": self.vmm.name(),
             "runId": planned.shape.id,
+            "warmStart": matches!(planned.shape.start, Start::Restore(_)),
             "vcpuCount": planned.shape.vcpus,
             "memoryMib": planned.shape.memory_mib,
             "uid": planned.owner.uid,
@@ -182,45 +281,19 @@ impl Runtime for VirtualMachine {
         signals: &Signals,
     ) -> Result<Option<Connection>> {
         let planned = self.planned.as_ref().expect("a runtime is planned before it is started");
+        if !matches!(planned.shape.start, Start::Restore(_)) {
+            disks::write_initramfs(self, &disks::initramfs(sandbox), planned.owner)?;
+        }
         disks::create(self, sandbox, planned.owner)?;
-
         timings::mark("disk images");
-        // By descriptor, because a socket's path is limited to 107 bytes.
-        let run_dir = locate(&planned.run_dir)?;
-        let listen = |port| {
-            let socket = fd_path(&run_dir).join(format!("{VSOCK}_{port}"));
-            let listener = UnixListener::bind(&socket).to("listen for the guest")?;
-            disks::give(&socket, planned.owner).map(|()| listener)
-        };
-        let listener = listen(awf_protocol::VSOCK_PORT)?;
-        let (mut recorder, ends) =
-            Recorder::new(&self.vmm.outputs(), &fd_path(&run_dir), planned.owner)?;
-        if planned.shape.has_file_server {
-            let listener = listen(awf_protocol::FILES_PORT)?;
-            keeper.launch(1, &[listener.as_fd(), ends[2].as_fd(), ends[2].as_fd()])?;
-        }
-        let process = keeper.launch(0, &ends.each_ref().map(AsFd::as_fd))?;
-        recorder.start(process.try_clone().to("watch the VMM")?);
-        self.running = Some(Running { run_dir, process, recorder });
-        let running = self.running.as_ref().expect("set just above");
-
+        let (running, listener) = self.launch(planned, keeper)?;
         timings::mark("firewall and VMM launch");
-        self.vmm.boot(&planned.shape, &self.api(running))?;
-        timings::mark("VMM configuration");
-        let machine = Some(plan::machine(sandbox, &planned.shape)?);
-        match first_ready(
-            &[signals.as_fd(), listener.as_fd(), running.process.as_fd()],
-            Some(PATIENCE),
-        )? {
-            Some(0) => Err(Error::Interrupted(signals.next()?)),
-            // The listener closes here, so nothing else in the guest can connect.
-            Some(1) => Ok(Some(Connection {
-                stream: listener.accept().to("accept the guest")?.0,
-                machine,
-            })),
-            Some(_) => Err(Error::ExitedEarly(self.vmm.title())),
-            None => Err(Error::TimedOut { what: "the guest did not boot".into(), limit: PATIENCE }),
-        }
+        let stream = self.await_guest(planned, &running, listener, Some(signals));
+        self.running = Some(running);
+        Ok(Some(Connection {
+            stream: stream?,
+            machine: Some(plan::machine(sandbox, &planned.shape)?),
+        }))
     }
 
     fn changes(&mut self, _: &Keeper, session: Option<&Session>) -> Result<Box<dyn Read>> {

@@ -1,12 +1,13 @@
 //! The VMM's confinement and the guest's layout, as plain data.
 
 use super::disks::{self, SCRATCH_MOUNT};
-use super::{INITRAMFS, KERNEL, Planned, RUN_DIR, Shape, VirtualMachine, files, network_plan};
+use super::{INITRAMFS, KERNEL, Planned, RUN_DIR, Shape, Start, VirtualMachine};
+use super::{files, network_plan, snapshot};
 use crate::keeper::{GUEST_ADDRESS, HOST_ADDRESS, LINK_PREFIX, Tap};
 use crate::sandbox::overrides;
 use crate::{Plan, Result, Sandbox, host};
 use awf_protocol::message::Machine;
-use awf_sys::caller::Privilege;
+use awf_sys::caller::{Caller, Privilege};
 use awf_sys::cgroup::{Cgroup, Limits};
 use awf_sys::launch::{Identity, Launch};
 use awf_sys::seccomp::Profile;
@@ -25,7 +26,7 @@ const VMM_THREADS: u32 = 256;
 
 pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned)> {
     let (caller, name) = (sandbox.caller, vm.vmm.name());
-    let owner = if caller.privilege == Privilege::Root { IdMap::NOBODY } else { caller.ids };
+    let owner = vmm_user(caller);
     let (folder, noun) =
         if name == "firecracker" { ("jailer", "jail") } else { ("run", "run directory") };
     let run_dir = sandbox.work_dir.map_or_else(|| sandbox.throwaway(), Path::to_owned);
@@ -38,29 +39,17 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
     }
     disks::give(&run_dir, owner)?;
 
-    let shape = Shape {
-        id: sandbox.transaction.id().to_owned(),
-        vcpus: vm.settings.vcpus,
-        memory_mib: vm.settings.memory_mib,
-        disks: disks::list(vm, sandbox),
+    let mut shape = Shape {
         has_file_server: files::is_needed(sandbox),
+        ..vm.shape(sandbox.transaction.id(), &sandbox.scratch(), sandbox.copied_trees().len())
     };
-    let mut view = View { owner: caller.has_root().then_some(owner), ..View::default() };
-    view.add(KERNEL, vm.kernel.source());
-    view.add(INITRAMFS, Source::Bind(Bind::read_only(disks::initramfs(sandbox))));
-    view.add(RUN_DIR, Source::Bind(Bind::writable(&run_dir)));
-    for disk in &shape.disks {
-        view.add(&disk.path, disk.source.clone());
+    if !sandbox.recovering {
+        shape.start = vm.quickest_start(caller, &shape).unwrap_or_else(|error| {
+            tracing::warn!("Booting cold, for want of a snapshot: {}", awf_sys::chain(&error));
+            Start::Boot
+        });
     }
-    let identity = if caller.has_root() { Identity::User(owner) } else { Identity::Same };
-    let mut launch = Launch {
-        program: name.into(),
-        args: Vec::new(),
-        view,
-        identity,
-        filter: Some(Profile::default()),
-    };
-    vm.vmm.complete(&shape, &mut launch);
+    let launch = launch(vm, caller, &shape, &run_dir, &disks::initramfs(sandbox));
 
     let (cgroup, limits) = cgroup(vm, sandbox)?;
     let namespace_name = caller.has_root().then(|| format!("awffc-{}", sandbox.transaction.id()));
@@ -81,7 +70,43 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
         plan.launches.push(files::launch(sandbox, guest_user(sandbox)?)?);
     }
     plan.run_dir = Some(run_dir.clone());
-    Ok((plan, Planned { shape, run_dir, owner, cgroup, limits, network, keepable }))
+    Ok((plan, Planned { cgroup, limits, network, keepable, ..Planned::new(shape, run_dir, owner) }))
+}
+
+pub fn vmm_user(caller: &Caller) -> Ids {
+    if caller.privilege == Privilege::Root { IdMap::NOBODY } else { caller.ids }
+}
+
+pub fn launch(
+    vm: &VirtualMachine,
+    caller: &Caller,
+    shape: &Shape,
+    run_dir: &Path,
+    initramfs: &Path,
+) -> Launch {
+    let owner = vmm_user(caller);
+    let mut view = View { owner: caller.has_root().then_some(owner), ..View::default() };
+    if let Start::Restore(files) = &shape.start {
+        for (name, file) in snapshot::FILES.iter().zip(&**files) {
+            view.add(Path::new("/").join(name), file.source());
+        }
+    } else {
+        view.add(KERNEL, vm.kernel.source());
+        view.add(INITRAMFS, Source::Bind(Bind::read_only(initramfs)));
+    }
+    view.add(RUN_DIR, Source::Bind(Bind::writable(run_dir)));
+    for disk in &shape.disks {
+        view.add(&disk.path, disk.source.clone());
+    }
+    let mut launch = Launch {
+        program: vm.vmm.name().into(),
+        args: Vec::new(),
+        view,
+        identity: if caller.has_root() { Identity::User(owner) } else { Identity::Same },
+        filter: Some(Profile::default()),
+    };
+    vm.vmm.complete(shape, &mut launch);
+    launch
 }
 
 /// Adds devices to a VMM's view. Root makes nodes of the VMM's own, so it needs no group.

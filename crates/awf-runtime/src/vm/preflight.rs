@@ -3,16 +3,13 @@
 use super::cloud_hypervisor::{self, CloudHypervisor};
 use super::firecracker::{self, Firecracker};
 use super::qemu::Qemu;
-use super::{VirtualMachine, Vmm, disks};
+use super::{Snapshots, VirtualMachine, Vmm, disks};
 use crate::Problems;
-use crate::artifact::{Declared, Verifier};
+use crate::artifact::{Declared, READ, Verifier};
 use crate::host::{self, Check};
 use awf_sys::caller::Caller;
 use std::path::Path;
 use std::time::Duration;
-
-const READ: u32 = 4;
-const EXECUTE: u32 = 5;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -29,6 +26,8 @@ pub struct Settings {
     pub max_workspace_bytes: u64,
     /// The size of the scratch disk, which takes everything that the guest writes.
     pub disk_bytes: u64,
+    /// Given for a warm start.
+    pub snapshots: Option<Snapshots>,
 }
 
 #[derive(Clone, Debug)]
@@ -105,8 +104,7 @@ impl VirtualMachine {
         let mkfs_erofs = problems.check(tool("mkfs.erofs", "erofs-utils"));
 
         let mut program = |declared, product, pin| {
-            let verified = verifier.verify(declared, EXECUTE);
-            problems.check(verified.and_then(|verified| verified.pinned_to(product, pin)))
+            problems.check(verifier.verify_program(declared, product, pin))
         };
         let vmm: Option<Box<dyn Vmm>> = match &settings.engine {
             Engine::Firecracker { binary, jailer } => {

@@ -40,7 +40,8 @@ fn a_dead_runs_scratch_data_can_be_recovered() {
     let world = World::new("echo base >f; echo base >g");
     let guest = world.guest("echo guest >f; echo guest >g");
     let id = guest.transaction.id().to_owned();
-    fs::create_dir(guest.transaction.dir().join("scratch")).unwrap();
+    fs::create_dir(guest.transaction.scratch()).unwrap();
+    guest.transaction.expect_work().unwrap();
     assert_eq!(world.latest().status, Status::Running);
     drop(guest.transaction);
     assert_eq!(world.latest().status, Status::Recoverable);

@@ -52,7 +52,7 @@ impl Bundle {
                 let programs = programs.map(obtain).collect::<Result<_, _>>()?;
                 let inputs =
                     Inputs { linux: sources.linux, programs, cache: host.cache_dir.clone() };
-                awf_bundle::build(&inputs, &output)?;
+                crate::progress::show("Building", || awf_bundle::build(&inputs, &output))?;
                 tracing::info!("The bundle is in {}", output.display());
             }
             Self::Verify { directory } => {

@@ -8,9 +8,10 @@ pub fn run(host: &Host) -> Result<u8> {
     let store = host.store()?;
     let mut removed = 0;
     for run in store.runs()?.iter().filter(|run| run.status != Status::Running) {
-        removed +=
-            awf_runtime::sweep(&host.caller, &run.id, &host.state_dir.join("runs").join(&run.id))?;
-        if run.status == Status::Recoverable {
+        let record = host.state_dir.join("runs").join(&run.id);
+        let holds_work = run.status == Status::Recoverable;
+        removed += awf_runtime::sweep(&host.caller, &run.id, &record, holds_work)?;
+        if holds_work {
             tracing::info!("Kept the work of run {0}; `awf recover {0}` gets it", run.id);
         }
     }

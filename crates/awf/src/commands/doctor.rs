@@ -165,7 +165,12 @@ fn trial(host: &Host, options: &Options, runtime: RuntimeName) -> Result<Check> 
     awf.arg(format!("--container-runtime={runtime}")).args(["--", "true"]).stdin(Stdio::null());
     let output = host.caller.privileged(|| awf.output())??;
     for record in std::fs::read_dir(dir.path().join("awf/runs")).into_iter().flatten().flatten() {
-        awf_runtime::sweep(&host.caller, &record.file_name().to_string_lossy(), &record.path())?;
+        awf_runtime::sweep(
+            &host.caller,
+            &record.file_name().to_string_lossy(),
+            &record.path(),
+            false,
+        )?;
     }
     let errors = String::from_utf8_lossy(&output.stderr).replace("[ERROR] ", "");
     Ok(output.status.success().then_some(()).ok_or(errors))

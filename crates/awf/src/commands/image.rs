@@ -33,7 +33,9 @@ impl Image {
         host.caller.give_up_root()?;
         match self {
             Self::Pull { reference } => {
-                let pulled = awf_image::pull(&host.data_dir, &reference, &access(host)?);
+                let access = access(host)?;
+                let pull = || awf_image::pull(&host.data_dir, &reference, &access);
+                let pulled = crate::progress::show("Pulling", pull);
                 let pulled = pulled.with_context(|| format!("cannot pull {reference:?}"))?;
                 info!("{} is ready for --image ({})", pulled.reference, Size(pulled.bytes));
             }

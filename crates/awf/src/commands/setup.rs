@@ -5,9 +5,11 @@ use crate::config::{self, USER_FILES};
 use crate::host::Host;
 use crate::options::Options;
 use crate::options::container::RuntimeName;
+use crate::progress;
+use crate::run::guest;
 use anyhow::{Context, Result, ensure};
 use awf_bundle::{Inputs, KERNEL, ROOTFS, SUPERVISOR};
-use awf_runtime::vm::{self, VirtualMachine};
+use awf_runtime::vm;
 use serde_json::{Value, json};
 use std::fs::DirBuilder;
 use std::io::Write;
@@ -53,14 +55,16 @@ impl Setup {
             let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
             created.with_context(|| format!("cannot create {}", dir.display()))?;
         }
-        host.caller.unprivileged(|| self.install(host, runtime, &dir))??;
+        let install = || progress::show("Setting up", || self.install(host, runtime, &dir));
+        host.caller.unprivileged(install)??;
         let config = host.config_dir.join(USER_FILES[0]);
         record(&config, settings(runtime, &dir, has_kvm)?)?;
         tracing::info!("Recorded the paths and digests in {}", config.display());
 
         let options = config::load(host, None, &Options::default())?;
         let settings = options.machine(runtime).context("the runtime has no settings")?;
-        VirtualMachine::preflight(settings, &host.verifier(), &dir)
+        guest::machine(host, &options, settings, &dir)
+            .and_then(|machine| Ok(machine.warm_up(&host.caller)?))
             .context("the runtime is installed but cannot run yet")?;
         tracing::info!("Ready: awf --container-runtime {runtime} -- COMMAND");
         Ok(0)
@@ -111,7 +115,7 @@ fn settings(runtime: RuntimeName, dir: &Path, has_kvm: bool) -> Result<Value> {
                 ("firecrackerBinary", "firecracker", "firecracker"),
                 ("jailerBinary", "jailer", "jailer"),
             ]);
-            ("firecracker", json!({ "previewEnabled": true }))
+            ("firecracker", json!({ "previewEnabled": true, "warmStart": true }))
         }
         RuntimeName::CloudHypervisor => {
             files.push(("cloudHypervisorBinary", "cloudHypervisor", "cloud-hypervisor"));

@@ -83,6 +83,7 @@ macro_rules! machine {
                     api_timeout: Duration::from_millis(api_timeout_ms.map_or(5000, |ms| ms.get().into())),
                     max_workspace_bytes: container.max_workspace_size.map_or(8 << 30, u64::from),
                     disk_bytes: container.disk_size.map_or(64 << 30, u64::from),
+                    snapshots: None,
                     engine,
                 }
             }
@@ -94,6 +95,10 @@ machine!(Firecracker, FirecrackerDigests, "firecracker", {
     /// Opt in to the Firecracker runtime
     #[arg(id = "firecracker-preview", long, hide_short_help = true)]
     pub preview_enabled: bool,
+
+    /// Restore a snapshot of an idle guest in place of booting one
+    #[arg(long = "firecracker-warm-start", hide_short_help = true)]
+    pub warm_start: bool,
 
     /// Firecracker v1.16.1 [default: /usr/local/bin/firecracker]
     #[arg(long, value_name = "FILE", hide_short_help = true)]

@@ -3,10 +3,11 @@
 use crate::host::Host;
 use crate::options::Options;
 use crate::options::container::RuntimeName;
+use crate::progress;
 use anyhow::{Context, Result};
 use awf_protocol::message::{Exit, Job};
 use awf_runtime::artifact::Declared;
-use awf_runtime::vm::VirtualMachine;
+use awf_runtime::vm::{Engine, Settings, Snapshots, VirtualMachine};
 use awf_runtime::{
     Cleanup, Ending, Interruptions, Keeper, Namespace, Remains, Runtime, Sandbox, Session,
 };
@@ -25,7 +26,7 @@ pub fn preflight(
     name: RuntimeName,
     workspace: &Path,
 ) -> Result<Box<dyn Runtime>> {
-    let Some(mut settings) = options.machine(name) else {
+    let Some(settings) = options.machine(name) else {
         return Ok(Box::new(match name {
             RuntimeName::Gvisor => Namespace::on_gvisor(&host.caller, workspace)?,
             RuntimeName::Sbx => anyhow::bail!(
@@ -34,13 +35,27 @@ pub fn preflight(
             _ => Namespace::default(),
         }));
     };
+    Ok(Box::new(machine(host, options, settings, workspace)?))
+}
+
+pub fn machine(
+    host: &Host,
+    options: &Options,
+    mut settings: Settings,
+    workspace: &Path,
+) -> Result<VirtualMachine> {
+    let verifier = host.verifier();
+    if options.firecracker.warm_start && matches!(settings.engine, Engine::Firecracker { .. }) {
+        let (dir, verified) = (host.data_dir.join("snapshots"), verifier.memory.clone());
+        settings.snapshots = Some(Snapshots { dir, verified });
+    }
     if let Some(image) = options.container.image(host)? {
         let name = "the image".to_owned();
         let (path, sha256) = (Some(image.path), Some(image.sha256));
         settings.rootfs = Declared { name, path, sha256, ..settings.rootfs };
         settings.root_filesystem = image.filesystem;
     }
-    Ok(Box::new(VirtualMachine::preflight(settings, &host.verifier(), workspace)?))
+    Ok(VirtualMachine::preflight(settings, &verifier, workspace)?)
 }
 
 pub struct Guest {
@@ -122,10 +137,10 @@ impl Guest {
         interruptions: Interruptions,
     ) -> awf_runtime::Result<Exit> {
         sandbox.transaction.watch();
-        self.start(sandbox, &interruptions.signals)?;
+        progress::show("Starting the guest", || self.start(sandbox, &interruptions.signals))?;
         let session = self.session.as_mut().ok_or(awf_protocol::Error::Closed)?;
         job.watch = self.runtime.watch(sandbox);
-        self.keeper.arm()?;
+        sandbox.transaction.expect_work()?;
         let exit = session.execute(job, self.time_limit, interruptions);
         self.ended.ending = Some(session.ending().clone());
         self.ended.work = if session.has_started() { Work::Stranded } else { Work::None };
@@ -144,7 +159,7 @@ impl Guest {
             }
             anyhow::Ok(())
         };
-        match receive() {
+        match progress::show("Reading the changes", &mut receive) {
             Ok(()) => self.ended.work = Work::Safe,
             Err(error) => {
                 let cause =

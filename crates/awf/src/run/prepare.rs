@@ -46,6 +46,15 @@ impl Places {
             state_dir.display()
         );
         let own = [&host.config_dir, &host.state_dir, &host.data_dir, &host.cache_dir];
+        let mounts = options.container.mounts(host)?;
+        let shared: Vec<_> = mounts.iter().map(|mount| &mount.host).chain([&workspace]).collect();
+        for dir in own.into_iter().filter(|dir| !dir.exists()) {
+            // Otherwise the guest could create it, with settings of its own choice.
+            let parent = dir.ancestors().find_map(|part| part.canonicalize().ok());
+            if parent.is_some_and(|parent| shared.iter().any(|root| parent.starts_with(root))) {
+                create(dir)?;
+            }
+        }
         let mut masked: Vec<_> = own.into_iter().flat_map(|dir| dir.canonicalize()).collect();
         masked.extend([&logs_dir, &audit_dir, &work_dir].into_iter().flatten().cloned());
         ensure!(
@@ -54,7 +63,6 @@ impl Places {
         );
         // Outputs that are put around the workspace, in /tmp say, are not in the guest's view.
         masked.retain(|dir| !workspace.starts_with(dir));
-        let mounts = options.container.mounts(host)?;
         options.filesystem.check(&workspace, &mounts)?;
         Ok(Self { workspace, mounts, logs_dir, audit_dir, work_dir, masked })
     }

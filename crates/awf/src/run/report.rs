@@ -94,7 +94,8 @@ pub fn workspace(
         transaction.abandon();
         return Ok(code);
     }
-    let outcome = transaction.finish(copy_back, code.into())?;
+    let finish = || transaction.finish(copy_back, code.into());
+    let outcome = crate::progress::show("Checking the changes", finish)?;
     let level = if outcome.withheld.is_empty() { Level::INFO } else { Level::WARN };
     summary.say(if outcome.is_conflict() { Level::ERROR } else { level }, &outcome.to_string());
     Ok(if outcome.is_conflict() { FAILURE } else { code })

@@ -39,7 +39,7 @@ impl Summary {
             reached.iter().take(HOSTS_SHOWN).map(|(host, _)| host.as_str()).collect();
         let hosts = match reached.len() {
             0 => "no host".to_owned(),
-            ..=HOSTS_SHOWN => names.join(", "),
+            1..=HOSTS_SHOWN => names.join(", "),
             all => format!("{} and {} more", names.join(", "), all - HOSTS_SHOWN),
         };
         self.say(Level::INFO, &format!("{heading} reached {hosts}"));

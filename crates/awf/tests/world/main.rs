@@ -3,6 +3,7 @@
 mod cli;
 mod credentials;
 mod egress;
+mod faults;
 mod guest;
 mod image;
 mod lifecycle;
@@ -13,7 +14,19 @@ mod vmm;
 mod workspace;
 
 fn main() -> std::process::ExitCode {
-    let cases = [smoke::cases(),
-        cli::cases(), lifecycle::cases(), guest::cases(), image::cases(), vmm::cases(), preflight::cases(), egress::cases(), credentials::cases(), workspace::cases(), report::cases()];
+    let cases = [
+        smoke::cases(),
+        faults::cases(),
+        cli::cases(),
+        lifecycle::cases(),
+        guest::cases(),
+        image::cases(),
+        vmm::cases(),
+        preflight::cases(),
+        egress::cases(),
+        credentials::cases(),
+        workspace::cases(),
+        report::cases(),
+    ];
     awf_testkit::main(env!("CARGO_BIN_EXE_awf"), cases.into_iter().flatten().collect())
 }

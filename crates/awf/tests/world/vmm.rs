@@ -26,6 +26,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("full-command-line", full_command_line)
             .on(firecracker, &[Caller::Sudo])
             .on(cloud_hypervisor, &[Caller::Sudo]),
+        Case::new("warm-start", warm_start).on(firecracker, &[Caller::User, Caller::Root]),
         Case::new("config-file", config_file).on(firecracker, &[Caller::User]),
         Case::new("setup-and-doctor", setup_and_doctor)
             .qemu()
@@ -253,6 +254,44 @@ fn config_file(world: &World) {
     let output =
         world.awf().arg("--config").arg(path).args(["--", "echo $AWF_RUNTIME; nproc"]).run();
     assert_eq!(output.ok().stdout, "firecracker\n2\n");
+}
+
+fn warm_start(world: &World) {
+    const TAKING: &str = "Taking a snapshot";
+    let site = world.network.page("ok.test", "page");
+    let snapshots = world.home.join(".local/share/awf/snapshots");
+    let run = |more: &[&str], marker: &str| {
+        let flags = ["--firecracker-warm-start", "--diagnostic-logs", "--allow-domains=ok.test"];
+        let script = format!(
+            "date +%s; head -c 16 /dev/urandom | md5sum; cat /proc/sys/kernel/random/boot_id
+            echo {marker} >>work; ls /tmp; touch /tmp/{marker}"
+        );
+        let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let (before, output) = (now(), world.run(&[&flags, more].concat(), &script).ok());
+        let time: u64 = output.stdout.lines().next().unwrap().parse().unwrap();
+        assert!((before..=now()).contains(&time) && output.stdout.lines().count() == 3, "{output}");
+        assert!(world.read(world.logs.join("firecracker/runtime.json")).contains("Start\": true"));
+        output
+    };
+    let first = run(&[], "first-marker").says(TAKING);
+    let second = run(&[], "second-marker");
+    assert!(!second.stderr.contains(TAKING), "{second}");
+    let mut random = first.stdout.lines().zip(second.stdout.lines()).skip(1);
+    assert!(random.all(|(first, second)| first != second), "{first}{second}");
+    assert_eq!(world.read("work"), "first-marker\nsecond-marker\n");
+    let flags = ["--firecracker-warm-start", "--allow-domains=ok.test"];
+    world.run(&flags, "curl -fsS ok.test").ok().prints("page");
+    assert_eq!(site.connections.take(), [80]);
+    if world.caller == Caller::Root {
+        return;
+    }
+
+    run(&["--firecracker-memory-mib=96"], "smaller-marker").says(TAKING);
+    let small = format!("$(find {} -size 96M)", snapshots.display());
+    let holds = |text: &str| world.outside(&format!("grep -qF -e {text} {small}")).code == 0;
+    assert!(holds("awf-supervisor") && !holds("smaller-marker"));
+    world.outside(&format!("echo x | dd of={small} conv=notrunc bs=1M seek=80")).ok();
+    run(&["--firecracker-memory-mib=96"], "last").says("its memory file SHA-256 mismatch");
 }
 
 fn setup_and_doctor(world: &World) {
