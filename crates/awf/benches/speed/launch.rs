@@ -9,6 +9,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new("launch-default", default_runtime).once(),
         Case::new("launch-microvm", microvm).qemu(),
+        Case::new("launch-firecracker", firecracker).on(Runtime::Firecracker, &[Caller::User]),
         Case::new("launch-phases", phases).once().qemu().on(Runtime::Firecracker, &[Caller::User]),
         Case::new("launch-density", density).once(),
         Case::new("inside-build", build).once(),
@@ -49,10 +50,15 @@ fn default_runtime(world: &World) {
     row(work, &ours, format!("bwrap: {bwrap}"), ours.median() / bwrap.median(), "floor");
 }
 
-/// The floor is the same kernel and QEMU with no devices, booting to an init that powers off.
-fn microvm(world: &World) {
+/// An initramfs whose init powers off at once.
+fn write_floor(world: &World) {
     world.write("../init.c", "#include <sys/reboot.h>\nint main(void) { reboot(RB_AUTOBOOT); }");
     world.admin("cc -static -Os -s -o init init.c; echo init | cpio -o -H newc >floor.cpio");
+}
+
+/// The floor is the same kernel and QEMU, with no devices.
+fn microvm(world: &World) {
+    write_floor(world);
     let khz = awf_sys::kvm::timestamp_khz();
     let mut floor = world.program("qemu-system-x86_64");
     floor.args("-M microvm,rtc=on -accel tcg -cpu max -m 512 -nodefaults -display none -no-reboot -serial stdio".split(' '));
@@ -78,6 +84,35 @@ fn microvm(world: &World) {
         ours.median() / floor.median(),
         "≤ 1.25×",
     );
+}
+
+fn firecracker(world: &World) {
+    write_floor(world);
+    let config = serde_json::json!({
+        "boot-source": {
+            "kernel_image_path": world.bundle.join("vmlinux.bin"),
+            "initrd_path": "../floor.cpio",
+            "boot_args": "console=ttyS0 quiet reboot=k pci=off no_timer_check",
+        },
+        "drives": [],
+        "machine-config": { "vcpu_count": 1, "mem_size_mib": 512 },
+    });
+    let mut floor = world.program(world.bundle.join("firecracker"));
+    floor.args(["--no-api", "--config-file"]).arg(world.write("../floor.json", config.to_string()));
+    let launch = |flags: &[&str]| milliseconds(&mut world.command(flags, "true"));
+    launch(&["--firecracker-warm-start"]);
+    let [cold, warm, floor] = Samples::interleave(
+        9,
+        "ms",
+        [&mut || launch(&[]), &mut || launch(&["--firecracker-warm-start"]), &mut || {
+            milliseconds(&mut floor)
+        }],
+    );
+    let (work, ratio) = ("Launch to exit in Firecracker, cold", cold.median() / floor.median());
+    row(work, &cold, format!("Bare Firecracker: {floor}"), ratio, "≤ 1.25×");
+    let ratio = warm.median() / cold.median();
+    row("The same from a snapshot", &warm, format!("Cold: {cold}"), ratio, "≤ 0.4×");
+    print!("{}", world.run(&["--timings", "--firecracker-warm-start"], "true").ok().stderr);
 }
 
 fn phases(world: &World) {

@@ -3,12 +3,19 @@
 mod credentials;
 mod gateway;
 mod launch;
+mod scale;
 mod workspace;
 
 use std::fmt::Display;
 
 fn main() -> std::process::ExitCode {
-    let cases = [launch::cases(), gateway::cases(), credentials::cases(), workspace::cases()];
+    let cases = [
+        launch::cases(),
+        gateway::cases(),
+        credentials::cases(),
+        workspace::cases(),
+        scale::cases(),
+    ];
     awf_testkit::main(env!("CARGO_BIN_EXE_awf"), cases.into_iter().flatten().collect())
 }
 

@@ -1,0 +1,137 @@
+//! Each feature at a usual size and at ten times that. Neither time nor memory may grow faster.
+
+use crate::row;
+use awf_testkit::mock::respond;
+use awf_testkit::{Case, Output, World};
+use std::fmt::Write;
+use std::fs;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        Case::new("scale-rules", rules).once(),
+        Case::new("scale-logs", logs).once(),
+        Case::new("scale-changes", changes).once(),
+        Case::new("scale-streams", streams).once(),
+        Case::new("scale-requests", requests).once(),
+        Case::new("scale-host-tools", host_tools).qemu(),
+    ]
+}
+
+/// The seconds that a command takes, and the largest resident size in MB of an AWF process.
+fn cost(world: &World, command: &mut Command) -> (f64, f64) {
+    let (started, mut peak) = (Instant::now(), 0.0_f64);
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    while child.try_wait().unwrap().is_none() {
+        for (pid, _) in world.processes().iter().filter(|process| process.1.starts_with("awf")) {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            let size = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+            let size = size.and_then(|size| size.trim_end_matches("kB").trim().parse().ok());
+            peak = peak.max(size.unwrap_or(0.0) / 1000.0);
+        }
+        std::thread::sleep(Duration::from_millis(1).max(started.elapsed() / 100));
+    }
+    let seconds = started.elapsed().as_secs_f64();
+    Output::from(child.wait_with_output().unwrap()).ok();
+    (seconds, peak)
+}
+
+/// Shows the quickest of three runs at `size`, and at a tenth of it.
+fn tenfold(world: &World, work: &str, size: usize, mut command: impl FnMut(usize) -> Command) {
+    let mut quickest = |size| {
+        let costs = (0..3).map(|_| {
+            world.assert_no_residue();
+            cost(world, &mut command(size))
+        });
+        costs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
+    };
+    let (small, large) = (quickest(size / 10), quickest(size));
+    let show = |(seconds, megabytes): (f64, f64)| format!("{seconds:.2} s, {megabytes:.0} MB");
+    row(work, show(large), format!("A tenth: {}", show(small)), large.0 / small.0, "≤ 10×");
+}
+
+fn rules(world: &World) {
+    world.network.page("ok.test", "");
+    tenfold(world, "100,000 rules, a tenth of them wildcards", 100_000, |count| {
+        let mut list = "ok.test\n".to_owned();
+        for number in 0..count {
+            let star = if number % 10 == 0 { "api-*." } else { "" };
+            writeln!(list, "{star}host{number}.zone{}.test", number % 977).unwrap();
+        }
+        let flag = format!("--allow-domains-file={}", world.write("../rules", list).display());
+        world.command(&[&flag], "curl -fsS 'http://ok.test/[1-10]'")
+    });
+}
+
+fn logs(world: &World) {
+    tenfold(world, "`awf logs stats`, 1,000,000 lines", 1_000_000, |count| {
+        let mut log = String::new();
+        for number in 0..count {
+            let host = format!("host{}.test:443", number % 5000);
+            let verdict = "1.1 CONNECT 200 TCP_TUNNEL:HIER_DIRECT";
+            let time = 1_800_000_000 + number;
+            writeln!(
+                log,
+                "{time}.000 172.30.0.20:4 {host} 192.0.2.1:443 {verdict} {host} \"curl\""
+            )
+            .unwrap();
+        }
+        let mut awf = world.awf();
+        awf.args(["logs", "stats", "--source"]).arg(world.write("../access.log", log));
+        awf
+    });
+}
+
+fn changes(world: &World) {
+    let afresh = |script: String| {
+        world.outside("rm -rf d ~/.local/state/awf; sync").ok();
+        world.command(&[], &format!("mkdir d; cd d; {script}"))
+    };
+    tenfold(world, "100,000 new files, copied back", 100_000, |count| {
+        afresh(format!(
+            "for d in `seq {}`; do mkdir $d; for f in {{1..100}}; do echo $f >$d/$f; done; done",
+            count / 100
+        ))
+    });
+    tenfold(world, "One new file of 4 GB, copied back", 4000, |megabytes| {
+        afresh(format!("yes | head -c {megabytes}MB >large"))
+    });
+}
+
+fn streams(world: &World) {
+    tenfold(world, "1 GB through standard input and output", 1000, |megabytes| {
+        let mut shell = world.program("bash");
+        let awf = world.awf_path.display();
+        shell.args(["-c", &format!("head -c {megabytes}MB /dev/zero | {awf} -- cat")]);
+        shell
+    });
+}
+
+fn requests(world: &World) {
+    world.network.site("ok.test", |_, to| respond(to, 200, &[], &[b'x'; 100_000]));
+    for (work, flag, before) in [
+        ("2,000 downloads of 100 kB, tunnelled", "--log-level=warn", ""),
+        ("The same, intercepted", "--ssl-bump", ""),
+        ("The same, `--transparent`", "--transparent", "unset https_proxy HTTPS_PROXY;"),
+    ] {
+        tenfold(world, work, 2000, |count| {
+            let script = format!("{before} curl -fsS 'https://ok.test/[1-{count}]' >/dev/null");
+            world.command(&["--allow-domains=ok.test", flag], &script)
+        });
+    }
+}
+
+/// The first start fetches its files from the host, and the second finds them in the guest's cache.
+fn host_tools(world: &World) {
+    for (work, program) in [
+        ("A Python import over `--host-tools`, emulated", "python3 -c 'import asyncio, json, ssl'"),
+        ("A Node start over `--host-tools`, emulated", "node -e 0"),
+    ] {
+        let script = format!("TIMEFORMAT=%R; for n in 1 2; do time {program}; done 2>&1");
+        let times = world.run(&["--host-tools"], &script).ok().stdout;
+        let times: Vec<f64> = times.lines().map(|line| line.parse().unwrap()).collect();
+        let (first, again) = (format!("{:.2} s", times[0]), format!("Again: {:.2} s", times[1]));
+        row(work, first, again, times[0] / times[1], "none");
+    }
+}
