@@ -112,5 +112,6 @@ pub struct Exit {
 pub struct Troubles {
     pub out_of_memory: bool,
     pub out_of_disk: bool,
+    pub lost_host_files: bool,
     pub user_namespace_refused: bool,
 }

@@ -2,14 +2,17 @@
 
 use crate::Failure;
 use awf_sys::{Context, Result, mount};
-use rustix::mount::MountAttrFlags;
+use rustix::mount::{MountAttrFlags, UnmountFlags};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+
+pub static IS_LOST: AtomicBool = AtomicBool::new(false);
 
 /// Serves the first connection to the listening socket that is standard input.
 pub fn serve(uid: &str, gid: &str, shared: &[OsString]) -> std::result::Result<(), Failure> {
@@ -42,7 +45,13 @@ pub fn mount(connection: OwnedFd, at: &Path) -> Result<()> {
         let mounted = mount::new("fuse", &options, MountAttrFlags::MOUNT_ATTR_NOATIME)?;
         let (requests, upstream) = (device.try_clone()?, server.try_clone()?);
         thread::spawn(move || pass_requests(requests, upstream));
-        thread::spawn(move || pass_replies(server, device));
+        let mount_point = at.to_owned();
+        thread::spawn(move || {
+            let _ = pass_replies(server, device);
+            IS_LOST.store(true, Ordering::Relaxed);
+            // This fails every request, where they would wait for ever.
+            rustix::mount::unmount(mount_point, UnmountFlags::FORCE)
+        });
         std::fs::create_dir_all(at)?;
         mount::attach(mounted, awf_sys::fs::locate(at)?)
     };

@@ -40,6 +40,7 @@ pub fn start(job: &Job, user: Option<Ids>, link: &Link<FromGuest>) -> Result<Run
         let message = match spawn(command, watch, max_processes) {
             Ok(pid) if link.send(&FromGuest::Started).is_ok() => {
                 let code = reap(pid);
+                drop(stdio.while_running);
                 let troubles = Troubles {
                     user_namespace_refused: USER_NAMESPACE_REFUSED.load(Ordering::Relaxed),
                     ..user.map(|_| machine::settle()).unwrap_or_default()
@@ -80,7 +81,9 @@ fn command(job: &Job, user: Option<Ids>, [stdin, stdout, stderr]: [OwnedFd; 3]) 
     if let Some(user) = user {
         command.uid(user.uid).gid(user.gid);
     }
-    awf_sys::process::in_new_session(&mut command, job.terminal.is_some());
+    if job.terminal.is_none() || !stdio::SEND_SIGNAL_KEYS.load(Ordering::Relaxed) {
+        awf_sys::process::in_new_session(&mut command, job.terminal.is_some());
+    }
     command
 }
 

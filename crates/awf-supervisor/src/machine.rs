@@ -90,6 +90,7 @@ pub fn settle() -> Troubles {
     Troubles {
         out_of_memory: counters.lines().any(|l| l.starts_with("oom_kill ") && l != "oom_kill 0"),
         out_of_disk: rustix::fs::statvfs("/").is_ok_and(|disk| disk.f_bavail < disk.f_blocks / 200),
+        lost_host_files: files::IS_LOST.load(std::sync::atomic::Ordering::Relaxed),
         ..Troubles::default()
     }
 }

@@ -3,22 +3,29 @@
 use awf_protocol::message::{FromGuest, WindowSize};
 use awf_protocol::{Link, Stream};
 use awf_sys::Ids;
+use awf_sys::process::first_ready;
 use rustix::process::{Signal, kill_process_group};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{LocalModes, SpecialCodeIndex, Winsize, tcgetattr, tcgetpgrp, tcsetwinsize};
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
-use std::os::fd::OwnedFd;
+use std::io::{self, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
-/// Set on gVisor, whose terminals may not turn Ctrl-C and its like into signals.
+const FLAGS: OpenptFlags = OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
+
+/// Set on gVisor, whose terminals may not turn Ctrl-C and its like into signals. Only a member of
+/// the terminal's session may ask who is in the foreground, so the command stays in the supervisor's.
 pub static SEND_SIGNAL_KEYS: AtomicBool = AtomicBool::new(false);
 
 /// The command's ends, and the terminal's other end if there is one.
 pub struct Stdio {
     pub ends: [OwnedFd; 3],
     pub terminal: Option<File>,
+    /// To be dropped once the command and all that it started have ended.
+    pub while_running: Option<PipeWriter>,
 }
 
 pub fn connect(
@@ -43,20 +50,53 @@ fn pipes(link: &Link<FromGuest>) -> io::Result<Stdio> {
     relay(link.incoming(Stream::Stdin), stdin.1);
     relay(stdout.0, link.outgoing(Stream::Stdout));
     relay(stderr.0, link.outgoing(Stream::Stderr));
-    Ok(Stdio { ends: [stdin.0.into(), stdout.1.into(), stderr.1.into()], terminal: None })
+    Ok(Stdio {
+        ends: [stdin.0.into(), stdout.1.into(), stderr.1.into()],
+        terminal: None,
+        while_running: None,
+    })
 }
 
 fn terminal(link: &Link<FromGuest>, size: WindowSize) -> io::Result<Stdio> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let terminal = File::from(pty::openpt(flags)?);
+    let terminal = File::from(pty::openpt(FLAGS)?);
     pty::unlockpt(&terminal)?;
     resize(&terminal, size)?;
-    // By name, which gVisor understands too.
-    let end = rustix::fs::open(pty::ptsname(&terminal, Vec::new())?, flags.into(), 0.into())?;
+    let end = open_other_end(&terminal)?;
+    if SEND_SIGNAL_KEYS.load(Ordering::Relaxed) {
+        rustix::process::ioctl_tiocsctty(&end)?;
+    }
     relay(link.incoming(Stream::Stdin), Keyboard(terminal.try_clone()?));
-    relay(terminal.try_clone()?, link.outgoing(Stream::Stdout));
+    let (ended, while_running) = io::pipe()?;
+    relay(Screen { terminal: terminal.try_clone()?, ended }, link.outgoing(Stream::Stdout));
     drop(link.outgoing(Stream::Stderr));
-    Ok(Stdio { ends: [end.try_clone()?, end.try_clone()?, end], terminal: Some(terminal) })
+    Ok(Stdio {
+        ends: [end.try_clone()?, end.try_clone()?, end],
+        terminal: Some(terminal),
+        while_running: Some(while_running),
+    })
+}
+
+/// By name, which gVisor understands too.
+fn open_other_end(terminal: &File) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::open(pty::ptsname(terminal, Vec::new())?, FLAGS.into(), 0.into())
+}
+
+/// A terminal's output. gVisor does not end that when the last program has closed its end.
+struct Screen {
+    terminal: File,
+    ended: PipeReader,
+}
+
+impl Read for Screen {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let sources = [self.terminal.as_fd(), self.ended.as_fd()];
+        let wait = |sources, limit| first_ready(sources, limit).map_err(io::Error::other);
+        wait(&sources, None)?;
+        match wait(&sources[..1], Some(Duration::ZERO))? {
+            Some(_) => self.terminal.read(into),
+            None => Ok(0),
+        }
+    }
 }
 
 struct Keyboard(File);
@@ -82,7 +122,8 @@ impl Write for Keyboard {
                 .write(&keys[..keys.iter().take_while(|key| signal_for(key).is_none()).count()]);
         };
         // With nothing in the foreground, the key does nothing.
-        let _ = tcgetpgrp(&self.0).and_then(|group| kill_process_group(group, *signal));
+        let group = open_other_end(&self.0).and_then(tcgetpgrp);
+        let _ = group.and_then(|group| kill_process_group(group, *signal));
         Ok(1)
     }
 

@@ -27,8 +27,11 @@ pub fn drop_capabilities(change_user: impl FnOnce() -> Result<()>) -> Result<()>
     .to("drop capabilities")
 }
 
-/// Lets programs that this process executes manage its network namespace.
+/// Lets programs that this process executes manage its network namespace. Root's can anyway.
 pub fn pass_on_network_control() -> Result<()> {
+    if rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
     let mut sets = thread::capabilities(None).to("read capabilities")?;
     sets.inheritable |= CapabilitySet::NET_ADMIN;
     thread::set_capabilities(None, sets)

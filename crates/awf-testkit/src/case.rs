@@ -86,6 +86,18 @@ impl Case {
         self.on(Runtime::Firecracker, &callers).on(Runtime::CloudHypervisor, &callers)
     }
 
+    /// Firecracker under sudo, and Cloud Hypervisor as an ordinary user.
+    #[must_use]
+    pub fn each_vmm(self) -> Self {
+        self.on(Runtime::Firecracker, &[Caller::Sudo]).on(Runtime::CloudHypervisor, &[Caller::User])
+    }
+
+    /// Each runtime but the default, with one caller.
+    #[must_use]
+    pub fn other_runtimes(self) -> Self {
+        self.on(Runtime::Gvisor, &[Caller::User]).qemu().each_vmm()
+    }
+
     #[must_use]
     pub fn everywhere(self) -> Self {
         self.namespace().gvisor().qemu().real_vmms()

@@ -69,6 +69,9 @@ fn troubles(runtime: RuntimeName, Exit { troubles, .. }: Exit, ended: &Ended) {
     if troubles.out_of_disk {
         warn!("The guest's disk filled up; raise --disk-size");
     }
+    if troubles.lost_host_files {
+        warn!("The file server died, so the guest lost the host's tools and its mounts");
+    }
     if troubles.user_namespace_refused {
         warn!(
             "The command was refused a user namespace, as an agent's own sandbox needs; turn that \

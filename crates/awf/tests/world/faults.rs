@@ -16,7 +16,7 @@ pub fn cases() -> Vec<Case> {
             .gvisor()
             .qemu()
             .on(Runtime::Firecracker, &[Caller::Sudo]),
-        Case::new("file-server-is-killed", file_server_is_killed).qemu(),
+        Case::new("file-server-is-killed", file_server_is_killed).qemu().each_vmm(),
         Case::new("killed-at-random", killed_at_random).namespace().qemu(),
     ]
 }
@@ -116,7 +116,7 @@ fn guest_is_killed(world: &World) {
 fn file_server_is_killed(world: &World) {
     let live = start_work(world, &["--host-tools"], "read -r _; exec python3 -V");
     kill_first(world, "awf-supervisor");
-    assert_ne!(live.finish().code, 0);
+    assert_ne!(live.finish().says("The file server died").code, 0);
     assert_eq!(world.read("work"), "finished\n");
 }
 

@@ -7,15 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 pub fn cases() -> Vec<Case> {
-    let (firecracker, cloud_hypervisor) = (Runtime::Firecracker, Runtime::CloudHypervisor);
-    let every_kind = |case: Case| case.namespace().gvisor().qemu();
-    let on_each_vmm =
-        |case: Case| case.on(firecracker, &[Caller::Sudo]).on(cloud_hypervisor, &[Caller::User]);
+    let every_kind = |case: Case| case.namespace().gvisor().qemu().each_vmm();
     vec![
         Case::new("real-work", real_work).namespace().gvisor(),
-        on_each_vmm(every_kind(Case::new("complete-system", complete_system))),
-        on_each_vmm(every_kind(Case::new("tools-resolve-as-outside", tools_resolve_as_outside))),
-        on_each_vmm(every_kind(Case::new("mounts", mounts))),
+        every_kind(Case::new("complete-system", complete_system)),
+        every_kind(Case::new("tools-resolve-as-outside", tools_resolve_as_outside)),
+        every_kind(Case::new("mounts", mounts)),
         every_kind(Case::new("home-is-private", home_is_private)),
         every_kind(Case::new("allow-write", allow_write)),
         every_kind(Case::new("live-workspace", live_workspace)),
@@ -31,6 +28,9 @@ pub fn cases() -> Vec<Case> {
         Case::new("disk-limit", disk_limit).qemu(),
         Case::new("workspace-of-another-owner", workspace_of_another_owner)
             .on(Runtime::Namespace, &[Caller::Root])
+            .on(Runtime::Gvisor, &[Caller::Root])
+            .on(Runtime::Firecracker, &[Caller::Root])
+            .on(Runtime::CloudHypervisor, &[Caller::Root])
             .qemu(),
         Case::new("wide-directories-are-refused", wide_directories_are_refused).once(),
     ]
@@ -326,7 +326,7 @@ resize(40, 90)
 expect(b'40 90')
 os.write(ours, b'\\x03')
 assert awf.wait() == 130 and termios.tcgetattr(theirs) == before";
-    let awf = world.command(&[], "stty size; while [ \"$(stty size)\" = '30 100' ]; do sleep 0.05; done; stty size; exec sleep 300");
+    let awf = world.command(&[], "stty size; while [ \"$(stty size)\" = '30 100' ]; do sleep 0.05; done; exec sh -c 'echo $(stty size); exec sleep 300'");
     let mut command = if world.caller == Caller::User {
         world.program("python3")
     } else {

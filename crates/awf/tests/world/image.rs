@@ -23,7 +23,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("image-bad-registries", bad_registries).once(),
         Case::new("image-plain-http", plain_http).once(),
         Case::new("image-proxy", proxy).once(),
-        Case::new("image-boots", boots).on(Runtime::Qemu, &[Caller::User, Caller::Sudo]),
+        Case::new("image-boots", boots).on(Runtime::Qemu, &[Caller::User, Caller::Sudo]).each_vmm(),
     ]
 }
 

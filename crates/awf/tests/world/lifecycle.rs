@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new("streams-are-exact", streams_are_exact).once().qemu(),
+        Case::new("streams-are-exact", streams_are_exact).once().other_runtimes(),
         Case::new("shell-source-or-argv", shell_source_or_argv).once().qemu(),
-        Case::new("killed-by-signal", killed_by_signal).once().qemu(),
+        Case::new("killed-by-signal", killed_by_signal).once().other_runtimes(),
         Case::new("closed-stdout", closed_stdout).once().qemu(),
         Case::new("interrupt-has-grace", interrupt_has_grace).once().qemu(),
-        Case::new("awf-is-killed", awf_is_killed).namespace().qemu(),
+        Case::new("awf-is-killed", awf_is_killed).namespace().other_runtimes(),
         Case::new("keeper-is-killed", keeper_is_killed).namespace().qemu(),
         Case::new("gateway-is-killed", gateway_is_killed).once(),
-        Case::new("conflict-overwrites-nothing", conflict_overwrites_nothing).once().qemu(),
+        Case::new("conflict-overwrites-nothing", conflict_overwrites_nothing)
+            .once()
+            .other_runtimes(),
         Case::new("secret-in-environment", secret_in_environment).once().qemu(),
-        Case::new("parallel-runs", parallel_runs).once(),
-        Case::new("first-act-is-a-request", first_act_is_a_request).once(),
+        Case::new("parallel-runs", parallel_runs).once().other_runtimes(),
+        Case::new("first-act-is-a-request", first_act_is_a_request).once().other_runtimes(),
     ]
 }
 
@@ -149,12 +151,14 @@ fn parallel_runs(world: &World) {
 
 fn first_act_is_a_request(world: &World) {
     let site = world.network.page("ok.test", "");
-    for _ in 0..100 {
+    // An emulated boot takes seconds.
+    let rounds = if world.runtime.is_vm() { 3 } else { 100 };
+    for _ in 0..rounds {
         world
             .command(&["--allow-domains=ok.test"], "curl")
             .args(["-fsS", "http://ok.test/"])
             .run()
             .ok();
     }
-    assert_eq!(site.requests.take().len(), 100);
+    assert_eq!(site.requests.take().len(), rounds);
 }

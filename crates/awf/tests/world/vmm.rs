@@ -15,10 +15,7 @@ pub fn cases() -> Vec<Case> {
             .on(firecracker, &[Caller::Root])
             .on(cloud_hypervisor, &[Caller::Root]),
         Case::new("delegated-cgroup", delegated_cgroup).on(cloud_hypervisor, &[Caller::User]),
-        Case::new("boot-failure", boot_failure)
-            .qemu()
-            .on(firecracker, &[Caller::Sudo])
-            .on(cloud_hypervisor, &[Caller::User]),
+        Case::new("boot-failure", boot_failure).qemu().each_vmm(),
         Case::new("cancelled-while-booting", cancelled_while_booting)
             .qemu()
             .on(firecracker, &[Caller::Sudo]),
@@ -28,10 +25,7 @@ pub fn cases() -> Vec<Case> {
             .on(cloud_hypervisor, &[Caller::Sudo]),
         Case::new("warm-start", warm_start).on(firecracker, &[Caller::User, Caller::Root]),
         Case::new("config-file", config_file).on(firecracker, &[Caller::User]),
-        Case::new("setup-and-doctor", setup_and_doctor)
-            .qemu()
-            .on(firecracker, &[Caller::Sudo])
-            .on(cloud_hypervisor, &[Caller::User]),
+        Case::new("setup-and-doctor", setup_and_doctor).qemu().each_vmm(),
     ]
 }
 
@@ -224,6 +218,7 @@ fn full_command_line(world: &World) {
     let exited = format!("[{}] Agent command exited with code 0", world.runtime.name());
     assert_eq!(sudo.run().ok().says(&exited).stdout, "Example Domain");
     assert_eq!(site.connections.take(), [443]);
+    world.assert_no_residue();
     assert_eq!(world.admin(&format!("find home workspace ! -uid {uid}")), "");
 }
 
@@ -329,5 +324,6 @@ fn setup_and_doctor(world: &World) {
         &json!({ "name": "trial run", "ok": true, "required": true })
     );
     world.awf().args(["--container-runtime", runtime, "--", "uname -r"]).run().ok().prints("6.1.");
+    world.assert_no_residue();
     assert_eq!(world.admin(&format!("find home ! -uid {}", world.uid)), "");
 }

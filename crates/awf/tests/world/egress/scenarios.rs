@@ -9,7 +9,7 @@ use std::net::{Ipv4Addr, TcpStream};
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new("egress-transparent", transparent).namespace().qemu().real_vmms(),
-        Case::new("egress-host-services", host_services).namespace().qemu(),
+        Case::new("egress-host-services", host_services).namespace().other_runtimes(),
         Case::new("egress-allowlist-holes", allowlist_holes).once().qemu(),
         Case::new("egress-parent-proxy", parent_proxy).once().qemu(),
     ]

@@ -11,8 +11,16 @@ const DESCRIBE: &str = "find . -mindepth 1 -printf '%p %y %m %U %l\\n' \\( ! -ne
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new("workspace-random-operations", random_operations).namespace().gvisor().qemu(),
-        Case::new("workspace-directory-rename", directory_rename).namespace().gvisor(),
+        Case::new("workspace-random-operations", random_operations)
+            .namespace()
+            .gvisor()
+            .qemu()
+            .each_vmm(),
+        Case::new("workspace-directory-rename", directory_rename)
+            .namespace()
+            .gvisor()
+            .qemu()
+            .each_vmm(),
         Case::new("workspace-hide", hide).namespace().gvisor().qemu(),
         Case::new("workspace-many-files", many_files).once(),
         Case::new("workspace-private-copy", private_copy).once(),

@@ -11,9 +11,13 @@ const REPOSITORY: &str =
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new("workspace-planted-code", planted_code).namespace().gvisor().qemu(),
-        Case::new("workspace-git-commands", git_commands).namespace(),
-        Case::new("workspace-linked-work-tree", linked_work_tree).namespace().gvisor(),
+        Case::new("workspace-planted-code", planted_code).namespace().gvisor().qemu().each_vmm(),
+        Case::new("workspace-git-commands", git_commands).namespace().other_runtimes(),
+        Case::new("workspace-linked-work-tree", linked_work_tree)
+            .namespace()
+            .gvisor()
+            .qemu()
+            .each_vmm(),
         Case::new("workspace-below-root", below_root).namespace(),
         Case::new("workspace-git-credentials", credentials).once().qemu(),
         Case::new("workspace-live", live).namespace().gvisor().qemu(),
@@ -56,6 +60,7 @@ fn planted_code(world: &World) {
 }
 
 fn git_commands(world: &World) {
+    world.use_host_tools();
     repository(world);
     let script = "set -e; git config core.autocrlf input; git remote add up https://example.test/r; git mv dir moved
         git clone -q --no-hardlinks . clone; echo clone >.gitignore; git add -A; git commit -qm second";
@@ -69,6 +74,7 @@ fn git_commands(world: &World) {
 }
 
 fn linked_work_tree(world: &World) {
+    world.use_host_tools();
     let trees =
         "git worktree add -q ../workspace -b mine; git worktree add -q ../sibling -b theirs";
     host(world, &format!("{IDENTITY}; mkdir ../main; cd ../main; {REPOSITORY}; {trees}"));
