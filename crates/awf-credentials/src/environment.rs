@@ -239,7 +239,15 @@ fn read_env_file(path: &Path) -> Result<Environment, Error> {
     for (index, line) in text.split(|byte| *byte == ending).enumerate() {
         let line = line.trim_ascii();
         match split(line) {
-            Some((name, value)) => drop(variables.insert(name, value)),
+            Some((name, value)) => {
+                if looks_like_shell(value.as_bytes()) {
+                    tracing::warn!(
+                        "{path:?}, line {}: quotes and a # after the value are part of {name:?}",
+                        index + 1
+                    );
+                }
+                variables.insert(name, value);
+            }
             None if line.is_empty() || line.starts_with(b"#") => {}
             None => skipped.push(index + 1),
         }
@@ -251,6 +259,11 @@ fn read_env_file(path: &Path) -> Result<Environment, Error> {
         );
     }
     Ok(variables)
+}
+
+fn looks_like_shell(value: &[u8]) -> bool {
+    matches!(value, [b'"', .., b'"'] | [b'\'', .., b'\''])
+        || value.windows(2).any(|two| two == b" #")
 }
 
 fn read_text(path: &Path) -> io::Result<Vec<u8>> {

@@ -32,8 +32,11 @@ pub enum Error {
         #[source]
         source: Box<Error>,
     },
-    #[error("a ruleset is YAML with `version: 1` and `rules`, a list of `domain` entries")]
+    #[error(
+        "a ruleset is YAML, spaced with plain spaces and without a code fence, that has `version: 1` \
+         and `rules`, a list of `domain` entries"
+    )]
     Ruleset(#[source] serde_norway::Error),
-    #[error("ruleset version {0} is not supported: use `version: 1`")]
-    RulesetVersion(u64),
+    #[error("ruleset version {0:?} is not supported: use `version: 1`")]
+    RulesetVersion(String),
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::{Error, Pattern, Rule};
 
@@ -27,7 +27,7 @@ pub fn parse_list_file(text: &str) -> Result<Vec<Rule>, Error> {
 
 #[derive(Deserialize)]
 struct Ruleset {
-    version: u64,
+    version: String,
     rules: Vec<RulesetEntry>,
 }
 
@@ -36,15 +36,20 @@ struct Ruleset {
 #[serde(deny_unknown_fields)]
 struct RulesetEntry {
     domain: String,
+    #[serde(default, deserialize_with = "never_blank")]
     subdomains: Option<bool>,
     #[serde(rename = "description")]
     _description: Option<String>,
 }
 
+fn never_blank<'de, D: Deserializer<'de>>(value: D) -> Result<Option<bool>, D::Error> {
+    bool::deserialize(value).map(Some)
+}
+
 /// Parses a YAML ruleset. `subdomains: false` limits an entry to the name itself.
 pub fn parse_ruleset(text: &str) -> Result<Vec<Rule>, Error> {
     let ruleset: Ruleset = serde_norway::from_str(without_bom(text)).map_err(Error::Ruleset)?;
-    if ruleset.version != 1 {
+    if ruleset.version != "1" {
         return Err(Error::RulesetVersion(ruleset.version));
     }
     let to_rule = |entry: RulesetEntry| {

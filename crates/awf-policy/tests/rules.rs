@@ -269,7 +269,9 @@ fn files_read_alike_however_they_were_saved() {
         assert_eq!(parse_ruleset(&saved(ruleset)).unwrap(), expected);
     }
     assert!(matches!(parse_list_file("a.test\nb c"), Err(Error::Line { line: 2, .. })));
-    assert!(matches!(parse_ruleset("version: 2\nrules: []"), Err(Error::RulesetVersion(2))));
+    assert!(matches!(parse_ruleset("version: 2\nrules: []"), Err(Error::RulesetVersion(_))));
+    let entry = |value| format!("version: '1'\nrules:\n- domain: a.test\n  subdomains: {value}");
+    assert!(parse_ruleset(&entry("false")).is_ok() && parse_ruleset(&entry("")).is_err());
     assert!(parse_ruleset("version: 1\nrules: [{domain: a.test, subdomain: false}]").is_err());
 
     let allow = parse_ruleset("version: 1\nrules: [{domain: a.test, subdomains: false}]").unwrap();

@@ -2,7 +2,7 @@
 
 use crate::host::Host;
 use crate::options::{Options, docker};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use awf_runtime::Problems;
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
@@ -127,16 +127,21 @@ fn strip_defaults(schema: &mut Value) {
     }
 }
 
+/// YAML's own value type reads both formats, because it refuses a key that is given twice.
 fn parse(text: &str, path: &Path) -> Result<Value> {
+    ensure!(!text.trim().is_empty(), "it is empty");
     let extension = path.extension().map(|extension| extension.to_ascii_lowercase());
-    let value = match (serde_json::from_str(text), extension) {
+    let value: serde_norway::Value = match (serde_json::from_str(text), extension) {
         (Ok(value), _) => value,
-        (Err(error), Some(extension)) if extension == "json" => return Err(error.into()),
-        _ => serde_norway::from_str(text)?,
+        (Err(error), Some(extension)) if extension == "json" => {
+            return Err(error).context("it must be plain JSON, without comments or a code fence");
+        }
+        _ => serde_norway::from_str(text)
+            .context("it must be JSON, or YAML indented with spaces and without a code fence")?,
     };
-    match value {
+    match serde_json::to_value(value)? {
         Value::Null => Ok(Map::new().into()),
-        Value::Object(_) => Ok(value),
+        value @ Value::Object(_) => Ok(value),
         _ => bail!("it must hold a mapping of settings"),
     }
 }

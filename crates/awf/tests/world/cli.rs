@@ -67,6 +67,18 @@ fn misspelt_keys(world: &World) {
     let output = world.run(&[&format!("--config={}", file.display())], "true").exits(1);
     let output = output.says("network.allowDomain: unknown key; did you mean allowDomains?");
     output.says("container.agentTimeout: invalid type").says("container.zzz: unknown key\n");
+    for (name, text, cause) in [
+        (
+            "../twice.json",
+            r#"{"network": {"blockDomains": ["a.test"]}, "network": {}}"#,
+            "duplicate",
+        ),
+        ("../twice.yaml", "network: {blockDomains: [a.test]}\nnetwork: {}\n", "duplicate"),
+        ("../empty.yaml", "\n", "it is empty"),
+    ] {
+        let flag = format!("--config={}", world.write(name, text).display());
+        world.run(&[&flag], "true").exits(1).says(cause);
+    }
     world.run(&["--container-runtime=sbx"], "true").exits(1).says("Docker Sandboxes");
     let input =
         std::fs::File::open(world.write("../stdin", "container:\n  containerWorkDir: /usr\n"))
