@@ -10,7 +10,8 @@ use std::sync::{Arc, OnceLock};
 
 const CASE: &str = "AWF_TEST_CASE";
 const STAGE: &str = "AWF_TEST_STAGE";
-const CASE_SECONDS: &str = "600";
+/// A test that takes this long has hung. A benchmark is built for release, and may take longer.
+const CASE_SECONDS: &str = if cfg!(debug_assertions) { "600" } else { "3600" };
 
 pub fn main(awf: &str, cases: Vec<Case>) -> ExitCode {
     let placed = cases.iter().flat_map(|case| case.places.iter().map(move |place| (case, *place)));

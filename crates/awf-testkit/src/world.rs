@@ -170,6 +170,15 @@ impl World {
         command
     }
 
+    /// Has another program, given by its first words, start `awf` as the caller would.
+    pub fn through(&self, words: &[&str], awf: &Command) -> Command {
+        let start = if self.caller == Caller::Sudo { Self::as_root } else { Self::program };
+        let mut command = start(self, words[0]);
+        command.envs(awf.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.args(&words[1..]).arg(awf.get_program()).args(awf.get_args());
+        command
+    }
+
     pub fn run(&self, flags: &[&str], script: &str) -> Output {
         self.command(flags, script).run()
     }

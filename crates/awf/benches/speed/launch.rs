@@ -120,25 +120,22 @@ fn phases(world: &World) {
     print!("{}", world.run(&["--timings"], "true").ok().stderr);
 }
 
-fn density(world: &World) {
-    let megabytes = || -> f64 {
-        let pss = |(pid, _): &(i32, String)| {
-            let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-            rollup.lines().find_map(|line| {
-                line.strip_prefix("Pss:")?.trim_end_matches("kB").trim().parse::<f64>().ok()
-            })
-        };
-        world
-            .processes()
-            .iter()
-            .filter(|process| process.1.starts_with("awf"))
-            .filter_map(pss)
-            .sum::<f64>()
-            / 1000.0
+/// The proportional set size of all AWF's processes.
+pub fn megabytes(world: &World) -> f64 {
+    let pss = |(pid, _): &(i32, String)| {
+        let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+        let size = rollup.lines().find_map(|line| line.strip_prefix("Pss:"))?;
+        size.trim_end_matches("kB").trim().parse::<f64>().ok()
     };
+    let processes = world.processes();
+    processes.iter().filter(|(_, name)| name.starts_with("awf")).filter_map(pss).sum::<f64>()
+        / 1000.0
+}
+
+fn density(world: &World) {
     let idle = || world.command(&[], "echo ready; exec cat");
     let alone = idle().start();
-    let one = megabytes();
+    let one = megabytes(world);
     row(
         "Memory of an idle run (PSS)",
         format!("{one:.1} MB"),
@@ -156,7 +153,7 @@ fn density(world: &World) {
     for run in &mut runs {
         std::io::Read::read_exact(run.stdout.as_mut().unwrap(), &mut [0; 6]).unwrap();
     }
-    let (each, seconds) = (megabytes() / 200.0, started.elapsed().as_secs_f64());
+    let (each, seconds) = (megabytes(world) / 200.0, started.elapsed().as_secs_f64());
     for run in runs {
         awf_testkit::Output::from(run.wait_with_output().unwrap()).ok();
     }

@@ -4,6 +4,7 @@ mod credentials;
 mod gateway;
 mod launch;
 mod scale;
+mod soak;
 mod workspace;
 
 use std::fmt::Display;
@@ -15,6 +16,7 @@ fn main() -> std::process::ExitCode {
         credentials::cases(),
         workspace::cases(),
         scale::cases(),
+        soak::cases(),
     ];
     awf_testkit::main(env!("CARGO_BIN_EXE_awf"), cases.into_iter().flatten().collect())
 }

@@ -16,7 +16,8 @@ fn main() -> std::process::ExitCode {
         Case::new("openai-sdk", openai_sdk).once(),
         Case::new("anthropic-sdk", anthropic_sdk).once(),
         Case::new("claude-code", claude_code).namespace(),
-        Case::new("codex", codex).namespace(),
+        Case::new("codex", codex).namespace().other_runtimes(),
+        Case::new("python-git-and-node", python_git_and_node).once().other_runtimes(),
         Case::new("gemini-cli", gemini_cli).namespace(),
         Case::new("gemini-cli-on-vertex", gemini_cli_on_vertex).once(),
         Case::new("copilot-cli", copilot_cli).namespace(),
@@ -42,7 +43,9 @@ const GEMINI_CLI: &str = "gemini --skip-trust --yolo -p 'create the file'";
 const COPILOT_CLI: &str = "copilot --model gpt-4.1 --allow-all-tools -p 'create the file'";
 
 fn start(world: &World, account: Account, flags: &[&str], script: &str) -> Output {
-    let tools = std::env::var("AWF_TEST_AGENTS_DIR").expect("run scripts/test-agents");
+    // Read when this is compiled, because the lab host has an environment of its own.
+    let tools = option_env!("AWF_TEST_AGENTS_DIR").unwrap_or("/var/cache/awf-test-agents");
+    world.use_host_tools();
     let mut command = world.command(flags, script);
     command.env("PATH", format!("{tools}/bin:/usr/bin:/bin")).env(account.1, KEY).run()
 }
@@ -93,6 +96,13 @@ fn claude_code(world: &World) {
 
 fn codex(world: &World) {
     finishes_the_task(world, OPENAI, CODEX);
+}
+
+fn python_git_and_node(world: &World) {
+    let script = "set -e; git init -q; python3 -c 'import json; print(json.dumps([6 * 7]))' >a.json
+        git add a.json; node -p 'require(\"./a.json\")[0] + 1'";
+    assert_eq!(start(world, OPENAI, &[], script).ok().stdout, "43\n");
+    world.outside("git show :a.json").ok().prints("[42]");
 }
 
 fn gemini_cli(world: &World) {

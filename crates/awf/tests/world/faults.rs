@@ -1,7 +1,7 @@
 //! A guest that turns hostile, and processes that die at the worst moment.
 
 use crate::vmm::replace;
-use awf_testkit::{Caller, Case, Live, Run, Runtime, World, eventually};
+use awf_testkit::{Case, Live, Run, World, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 use std::process::Stdio;
 use std::time::Instant;
@@ -10,12 +10,11 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::new("hostile-supervisor", hostile_supervisor).qemu(),
         Case::new("deaf-supervisor", deaf_supervisor).qemu(),
-        Case::new("fork-bomb", fork_bomb).namespace().qemu(),
-        Case::new("guest-is-killed", guest_is_killed)
-            .namespace()
-            .gvisor()
-            .qemu()
-            .on(Runtime::Firecracker, &[Caller::Sudo]),
+        Case::new("fork-bomb", fork_bomb).namespace().qemu().each_vmm(),
+        Case::new("floods-the-gateway", floods_the_gateway).once().other_runtimes(),
+        Case::new("fills-the-disk", fills_the_disk).once().gvisor(),
+        Case::new("upstream-breaks-off", upstream_breaks_off).once(),
+        Case::new("guest-is-killed", guest_is_killed).namespace().gvisor().qemu().each_vmm(),
         Case::new("file-server-is-killed", file_server_is_killed).qemu().each_vmm(),
         Case::new("killed-at-random", killed_at_random).namespace().qemu(),
     ]
@@ -87,6 +86,52 @@ fn fork_bomb(world: &World) {
     live.finish().exits(143);
     assert_eq!([world.read("work"), world.read("control")], ["before\n", "within the limit\n"]);
     assert!(!world.workspace.join("bomb").exists());
+}
+
+/// The gateway takes a sixth of its descriptor limit in connections, which is 100 here.
+fn floods_the_gateway(world: &World) {
+    world.use_host_tools();
+    world.network.page("ok.test", "still served");
+    let script = r#"ask() { printf 'GET http://%s/ HTTP/1.1\r\nHost: %s\r\n\r\n' $1 $1 >&$fd; }
+        connect() { exec {fd}<>/dev/tcp/172.30.0.10/3128; }
+        (for n in {1..150}; do connect; done; read -r -u $fd line; echo $line)
+        for n in {1..300}; do connect; ask host$n.test; read -r -u $fd _; exec {fd}<&-; done
+        connect; ask ok.test; head -c 15 <&$fd"#;
+    let awf = world.command(&["--allow-domains=ok.test"], script);
+    let output = world.through(&["prlimit", "--nofile=600"], &awf).run().ok();
+    let output = output.prints("HTTP/1.1 503").prints("HTTP/1.1 200").says("host1.test");
+    assert!(output.stderr.lines().count() < 30, "{output}");
+}
+
+fn fills_the_disk(world: &World) {
+    world.outside("mkdir -p ~/.local/state").ok();
+    let uid = world.uid;
+    world.admin(&format!("mount -t tmpfs -o size=32m,uid={uid},gid={uid} none home/.local/state"));
+    let script = "echo finished >work; cat /dev/zero >/tmp/fill";
+    world.run(&[], script).exits(1).says("No space left on device");
+    world.awf().arg("clean").run().ok();
+    let rescue = ["recover", "apply"].map(|step| world.awf().arg(step).run());
+    assert!(world.workspace.join("work").exists(), "{rescue:#?}");
+    assert_eq!(world.read("work"), "finished\n");
+}
+
+/// The guest must not take half an answer for a whole one.
+fn upstream_breaks_off(world: &World) {
+    for name in ["ok.test", "api.openai.com"] {
+        world.network.site(name, |_, to| {
+            to.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")?;
+            to.flush()?;
+            Err(std::io::ErrorKind::ConnectionReset.into())
+        });
+    }
+    let script = "for url in http://ok.test/ https://ok.test/ $OPENAI_BASE_URL/v1/models; do
+        curl -fs $url >/dev/null || echo broken; done";
+    for flag in ["--log-level=info", "--ssl-bump"] {
+        let mut awf = world.command(&["--allow-domains=ok.test", flag], script);
+        let output = awf.env("OPENAI_API_KEY", "sk-real-key-0123456789").run().ok();
+        assert_eq!(output.stdout, "broken\n".repeat(3));
+    }
+    assert!(world.read(world.logs.join("access.log")).contains("GET 200 TCP_MISS"));
 }
 
 fn start_work(world: &World, flags: &[&str], then: &str) -> Live {

@@ -4,7 +4,6 @@ use awf_testkit::mock::respond;
 use awf_testkit::{Caller, Case, Run, Runtime, World};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
 pub fn cases() -> Vec<Case> {
     let every_kind = |case: Case| case.namespace().gvisor().qemu().each_vmm();
@@ -302,11 +301,7 @@ fn few_descriptors(world: &World) {
         &[&format!("--mount={}/many:/many:ro", world.dir.display())],
         "ls -l /many | grep -c ^-",
     );
-    let mut limited = world.program("prlimit");
-    assert_eq!(
-        limited.arg("--nofile=1024").arg(awf.get_program()).args(awf.get_args()).run().ok().stdout,
-        "3000\n"
-    );
+    assert_eq!(world.through(&["prlimit", "--nofile=1024"], &awf).run().ok().stdout, "3000\n");
 }
 
 fn terminal(world: &World) {
@@ -327,19 +322,7 @@ expect(b'40 90')
 os.write(ours, b'\\x03')
 assert awf.wait() == 130 and termios.tcgetattr(theirs) == before";
     let awf = world.command(&[], "stty size; while [ \"$(stty size)\" = '30 100' ]; do sleep 0.05; done; exec sh -c 'echo $(stty size); exec sleep 300'");
-    let mut command = if world.caller == Caller::User {
-        world.program("python3")
-    } else {
-        Command::new("/usr/bin/python3")
-    };
-    command.env_clear().envs(awf.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command
-        .current_dir(&world.workspace)
-        .args(["-c", driver])
-        .arg(awf.get_program())
-        .args(awf.get_args())
-        .run()
-        .ok();
+    world.through(&["python3", "-c", driver], &awf).run().ok();
     world.run(&[], "! tty && ! true </dev/tty").ok();
     world.run(&["--tty"], "tty").ok().prints("/dev/pts/0");
 }

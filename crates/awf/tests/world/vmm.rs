@@ -116,7 +116,9 @@ fn security_assertions(world: &World) {
         assert!(config["fs"].is_null() && config["devices"].is_null());
     } else if world.runtime == Runtime::Firecracker {
         let config = ask("/vm/config");
-        assert_eq!(each(&config["drives"], "is_read_only"), json!([true, true, false]));
+        let drives = config["drives"].as_array().unwrap();
+        let is_right = |drive: &Value| drive["is_read_only"] == (drive["drive_id"] != "scratch");
+        assert!(drives.len() == 3 && drives.iter().all(is_right), "{drives:?}");
         assert_eq!(each(&config["network-interfaces"], "host_dev_name"), json!(["tap0"]));
         assert!(config["vsock"]["guest_cid"] == 3 && config["mmds-config"].is_null());
         // The jailer leaves this file, and the launcher does not.

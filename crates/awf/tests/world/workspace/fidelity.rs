@@ -57,6 +57,7 @@ fn random_operations(world: &World) {
 
 /// `mv` would copy where the rename fails, so this makes the system call itself.
 fn directory_rename(world: &World) {
+    world.use_host_tools();
     host(
         world,
         "mkdir -p d/in/empty to; echo 1 >d/in/f; ln -s in/f d/l; chmod 555 d/in; touch -d @77 d/in d/in/f; cp -a . ../plain",
