@@ -10,6 +10,8 @@ mod credentials;
 mod egress;
 mod environment;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod grants;
 mod home;
 mod meter;
