@@ -34,9 +34,8 @@ pub fn launch(sandbox: &Sandbox<'_>, args: &[&str], layers: bool) -> Result<(Lau
     let mut view = View { owner, ..View::default() };
     if let Some(host) = sandbox.host {
         host.add_to(&mut view, &layering, layers);
-        let roots = host.roots();
-        let is_shown = |path: &&PathBuf| roots.iter().any(|root| path.starts_with(root));
-        sandbox.masked.iter().filter(is_shown).for_each(|path| view.add(path, Source::Mask));
+        let places = sandbox.masked.iter().flat_map(|path| host.places_of(path));
+        places.for_each(|path| view.add(path, Source::Mask));
     }
     for tree in sandbox.live.iter().flat_map(|_| sandbox.transaction.trees()) {
         add_live(&mut view, tree, sandbox.live.unwrap_or_default(), layering.workspace_ids());

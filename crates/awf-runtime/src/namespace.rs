@@ -1,7 +1,6 @@
 //! The built-in runtime: the launcher's namespaces and filter, with or without gVisor inside.
 
 use crate::host_view::Layering;
-use crate::sandbox::overrides;
 use crate::{Connection, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session, host};
 use crate::{exposure, gvisor};
 use awf_changes::Xattrs;
@@ -62,11 +61,11 @@ impl Runtime for Namespace {
         }
         let (mut supervisor, layering) = exposure::launch(sandbox, &["socket"], true)?;
         let view = &mut supervisor.view;
-        view.add("/tmp", Source::Scratch(sandbox.throwaway().join("tmp")));
-        view.add("/var/tmp", Source::Scratch(sandbox.throwaway().join("var-tmp")));
-        view.add(&sandbox.caller.home, Source::Scratch(sandbox.throwaway().join("home")));
+        for (path, name) in sandbox.private_directories() {
+            view.add(path, Source::Scratch(sandbox.throwaway().join(name)));
+        }
         let overlays = add_overlays(view, sandbox, &layering)?;
-        sandbox.furnish(view, if self.runsc.is_some() { Ids::ROOT } else { sandbox.user()? });
+        sandbox.furnish(view, if self.runsc.is_some() { Ids::ROOT } else { sandbox.user()? })?;
         let writes_to_host = sandbox.live.is_some() || sandbox.mounts.iter().any(|m| m.writable);
         let forbid_setuid = writes_to_host && layering.stand_in.is_some();
         supervisor.filter = Some(Profile { forbid_setuid });
@@ -164,7 +163,7 @@ fn overlay(sandbox: &Sandbox<'_>, index: usize, tree: &Tree) -> Overlay {
     Overlay {
         lower: tree.path.clone(),
         store: sandbox.scratch().join(index.to_string()),
-        patches: overrides(tree).chain(hidden).collect(),
+        patches: sandbox.patches(tree).into_iter().chain(hidden).collect(),
         volatile: true,
         ..Overlay::default()
     }

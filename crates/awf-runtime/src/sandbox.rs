@@ -80,22 +80,59 @@ impl<'a> Sandbox<'a> {
         if self.live.is_some() { &[] } else { self.transaction.trees() }
     }
 
-    pub(crate) fn restrict_writes(&self, view: &mut View) {
-        let Some(allowed) = self.allow_write else { return };
+    /// The directories that start empty and are thrown away, each with a name for its store.
+    pub(crate) fn private_directories(&self) -> impl Iterator<Item = (&Path, &str)> {
+        let all = [
+            ("/tmp".as_ref(), "tmp"),
+            ("/var/tmp".as_ref(), "var-tmp"),
+            (&*self.caller.home, "home"),
+        ];
+        all.into_iter().filter(|(path, _)| !self.is_mount_point(path))
+    }
+
+    pub(crate) fn is_mount_point(&self, path: &Path) -> bool {
+        self.mounts.iter().any(|mount| mount.guest == path)
+    }
+
+    /// The paths of a tree that the guest sees with other contents. Mount points are among them,
+    /// so that making those is no change.
+    pub(crate) fn patches(&self, tree: &Tree) -> Vec<Patch> {
+        let mut patches: Vec<_> = (tree.overrides.iter().cloned())
+            .map(|(path, contents)| Patch { path, contents: Some(contents) })
+            .collect();
+        for mount in self.mounts.iter().filter(|mount| mount.guest.symlink_metadata().is_err()) {
+            patches.extend(mount.guest.strip_prefix(&tree.path).map(
+                |path| match mount.host.is_dir() {
+                    true => Patch { path: path.join("absent"), contents: None },
+                    false => Patch { path: path.to_owned(), contents: Some(Vec::new()) },
+                },
+            ));
+        }
+        patches
+    }
+
+    pub(crate) fn restrict_writes(&self, view: &mut View) -> awf_sys::Result<()> {
+        let Some(allowed) = self.allow_write else { return Ok(()) };
         let trees = self.transaction.trees().iter().map(|tree| &tree.path);
         let roots: Vec<_> = trees.chain(self.mounts.iter().map(|mount| &mount.guest)).collect();
         let is_restricted = |path: &Path| {
             roots.iter().any(|root| path.starts_with(root))
                 && !allowed.iter().any(|open| path.starts_with(open))
         };
-        let mounted = view
-            .entries
-            .iter()
-            .filter(|e| matches!(e.source, Source::Bind(_) | Source::Overlay(_)));
-        let frozen: Vec<_> =
-            mounted.map(|entry| entry.path.clone()).filter(|p| is_restricted(p)).collect();
-        frozen.iter().for_each(|path| view.add(path, Source::Freeze));
+        let (table, mut mounted) = (awf_sys::fs::mount_table()?, Vec::new());
+        for entry in &view.entries {
+            if let Source::Bind(bind) = &entry.source {
+                let below = table.iter().filter_map(|m| m.path.strip_prefix(&bind.path).ok());
+                mounted.extend(below.map(|path| entry.path.join(path)));
+            }
+            if matches!(entry.source, Source::Bind(_) | Source::Overlay(_)) {
+                mounted.push(entry.path.clone());
+            }
+        }
+        let frozen = mounted.iter().filter(|path| is_restricted(path));
+        frozen.for_each(|path| view.add(path.components().as_path(), Source::Freeze));
         allowed.iter().for_each(|path| view.add(path, Source::Spare));
+        Ok(())
     }
 
     /// Holds the guest's work until the change set is stored.
@@ -117,8 +154,8 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Adds what every guest has, whatever its root holds.
-    pub(crate) fn furnish(&self, view: &mut View, user: Ids) {
-        self.restrict_writes(view);
+    pub(crate) fn furnish(&self, view: &mut View, user: Ids) -> awf_sys::Result<()> {
+        self.restrict_writes(view)?;
         view.add_kernel_interfaces();
         if !self.workspace().starts_with("/workspace") {
             view.add("/workspace", Source::Alias(self.workspace().to_owned()));
@@ -130,11 +167,13 @@ impl<'a> Sandbox<'a> {
         });
         for GuestFile { path, mode, contents } in own.into_iter().chain(self.files.iter().cloned())
         {
-            // A workspace at such a place keeps its own files.
-            if !path.starts_with(self.workspace()) {
+            // A workspace or a mount at such a place keeps its own files.
+            let mounts = self.mounts.iter().map(|mount| mount.guest.as_path());
+            if !mounts.chain([self.workspace()]).any(|root| path.starts_with(root)) {
                 view.add(path, Source::File { mode, contents });
             }
         }
+        Ok(())
     }
 
     fn system_files(&self, Ids { uid, gid }: Ids) -> [(&'static str, String); 6] {
@@ -168,13 +207,4 @@ impl<'a> Sandbox<'a> {
             ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         ]
     }
-}
-
-/// The files of a tree that the guest sees with other contents.
-pub(crate) fn overrides(tree: &Tree) -> impl Iterator<Item = Patch> {
-    let patch = |(path, contents): &(PathBuf, Vec<u8>)| Patch {
-        path: path.clone(),
-        contents: Some(contents.clone()),
-    };
-    tree.overrides.iter().map(patch)
 }

@@ -22,6 +22,12 @@ pub fn load(host: &Host, file: Option<&Path>, flags: &Options) -> Result<Options
     {
         merge(&mut merged, read(path)?);
     }
+    if flags.container.host_tools {
+        merge(
+            &mut merged,
+            serde_json::json!({ "container": { "image": null, "noHostTools": false } }),
+        );
+    }
     let flags = serde_json::to_value(flags).context("cannot read the flags")?;
     merge(&mut merged, given(flags).unwrap_or_else(|| Map::new().into()));
     Ok(serde_path_to_error::deserialize(merged)?)

@@ -106,6 +106,14 @@ impl HostView {
         system.map(|(path, _)| path).chain(tools).cloned().collect()
     }
 
+    /// Where a canonical host path appears in the view.
+    pub(crate) fn places_of(&self, real: &Path) -> Vec<PathBuf> {
+        let tools = self.tools.roots.iter();
+        let places =
+            tools.filter_map(|root| Some(root.path.join(real.strip_prefix(&root.real).ok()?)));
+        places.chain(is_in_system(real).then(|| real.to_owned())).collect()
+    }
+
     /// Without `layers`, everything is read-only.
     pub(crate) fn add_to(&self, view: &mut View, layering: &Layering, layers: bool) {
         for (path, source) in &self.system {
@@ -162,7 +170,7 @@ impl Layering {
     }
 }
 
-fn is_in_system(path: &Path) -> bool {
+pub(crate) fn is_in_system(path: &Path) -> bool {
     SYSTEM.iter().any(|dir| path.starts_with(dir))
 }
 

@@ -3,7 +3,7 @@
 use super::is_in_system;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 /// Directories under home that hold only programs and downloaded packages.
 const UNDER_HOME: &[&str] = &[
@@ -58,6 +58,10 @@ const BESIDE_BIN: [&str; 6] = ["lib", "lib64", "libexec", "include", "share", "p
 /// Files within a toolchain in which its package manager may keep credentials.
 const CREDENTIALS: [&str; 4] = ["etc/npmrc", ".npmrc", "pip.conf", ".netrc"];
 
+/// Where a version manager's root keeps its versions, whether or not they are on `PATH`.
+const VERSIONS: [&str; 6] =
+    ["versions", "versions/node", "installs/nodejs", "node", "node-versions", "tools/image/node"];
+
 #[derive(Debug, Default)]
 pub struct Toolchains {
     pub roots: Vec<Root>,
@@ -68,6 +72,8 @@ pub struct Toolchains {
 #[derive(Debug)]
 pub struct Root {
     pub path: PathBuf,
+    /// The same without symlinks.
+    pub real: PathBuf,
     /// The caller's own, as opposed to the machine's. The guest may write to a copy.
     pub personal: bool,
 }
@@ -83,40 +89,54 @@ pub fn find(home: &Path, workspace: &Path, host: &BTreeMap<OsString, OsString>) 
     paths.extend(["bin", "registry", "git/checkouts", "git/db"].map(|part| cargo.join(part)));
     paths.extend(Some(cargo.join("config.toml")).filter(|file| holds_no_credential(file)));
 
-    let search: Vec<PathBuf> =
-        variable("PATH").map(|dirs| std::env::split_paths(dirs).collect()).unwrap_or_default();
-    let mut credentials = ["credentials", "credentials.toml"].map(|name| cargo.join(name)).to_vec();
+    // The guest lacks the directories that a `..` passes through.
+    let direct = |dir: PathBuf| match dir.components().any(|part| part == Component::ParentDir) {
+        true if dir.is_absolute() => dir.canonicalize().unwrap_or(dir),
+        _ => dir,
+    };
+    let search = variable("PATH").into_iter().flat_map(std::env::split_paths);
+    let search: Vec<PathBuf> = search.map(direct).collect();
+    let real_home = home.canonicalize().unwrap_or_else(|_| home.to_owned());
+    // A path is judged by where it leads.
+    let passes = |path: &Path, test: &dyn Fn(&Path) -> bool| {
+        path.canonicalize().is_ok_and(|real| test(&real))
+    };
+    let is_specific = |path: &PathBuf| passes(path, &|real| !holds_private_data(real, &real_home));
+    // Home and ~/.local are not one toolchain's prefix, and nor is the top of the file system.
+    let is_prefix = |real: &Path| !real_home.join(".local").starts_with(real);
+    let mut prefixes = Vec::new();
     for dir in search.iter().filter(|dir| dir.is_absolute()) {
-        let prefix = dir.parent().filter(|_| dir.ends_with("bin"));
-        // Home and ~/.local are not one toolchain's prefix, and nor is the top of the file system.
-        let prefix = prefix.filter(|prefix| !home.join(".local").starts_with(prefix));
-        if prefix.is_some() || !holds_private_data(dir, home) {
-            paths.push(dir.clone());
-        }
-        paths.extend(prefix.iter().flat_map(|prefix| BESIDE_BIN.map(|name| prefix.join(name))));
-        credentials.extend(prefix.iter().flat_map(|prefix| CREDENTIALS.map(|f| prefix.join(f))));
+        let prefix =
+            dir.parent().filter(|prefix| dir.ends_with("bin") && passes(prefix, &is_prefix));
+        let beside = prefix.iter().flat_map(|prefix| BESIDE_BIN.map(|name| prefix.join(name)));
+        let is_news = |path: &PathBuf| path.starts_with(home) || !is_in_system(path);
+        paths.extend(beside.chain([dir.clone()]).filter(is_news).filter(is_specific));
+        prefixes.extend(prefix.map(Path::to_owned));
     }
-    credentials.retain(|file| file.exists());
 
-    paths.retain(|path| {
-        let own = path.starts_with(home);
-        let is_narrow = |real: PathBuf| !home.starts_with(&real) && !workspace.starts_with(&real);
-        (own || !is_in_system(path))
-            && !path.starts_with(workspace)
-            && path.canonicalize().is_ok_and(is_narrow)
-    });
-    paths.sort();
-    paths.dedup_by(|later, earlier| later.starts_with(earlier));
-    let root =
-        |path: PathBuf| Root { personal: path.starts_with(home) || path.starts_with(&cargo), path };
+    let root = |path: PathBuf| {
+        let (real, own) = (path.canonicalize().ok()?, path.starts_with(home));
+        let is_narrow = !real_home.starts_with(&real) && !workspace.starts_with(&real);
+        let is_wanted = is_narrow && (own || !is_in_system(&path)) && !path.starts_with(workspace);
+        is_wanted.then(|| Root { personal: own || path.starts_with(&cargo), path, real })
+    };
+    let mut roots: Vec<_> = paths.into_iter().map(direct).filter_map(root).collect();
+    roots.sort_by(|one, other| one.path.cmp(&other.path));
+    roots.dedup_by(|later, earlier| later.path.starts_with(&earlier.path));
 
-    let names = MOVABLE.iter().map(|(name, _)| *name).chain(CHOICES).chain(["CARGO_HOME", "PATH"]);
-    let environment = names.filter_map(|name| Some((name.into(), variable(name)?.clone())));
-    Toolchains {
-        roots: paths.into_iter().map(root).collect(),
-        credentials,
-        environment: environment.collect(),
-    }
+    let shelves = roots.iter().flat_map(|root| VERSIONS.map(|shelf| root.path.join(shelf)));
+    let versions = shelves.flat_map(std::fs::read_dir).flatten().flatten();
+    prefixes.extend(versions.flat_map(|entry| [entry.path(), entry.path().join("installation")]));
+    let credentials = prefixes.iter().flat_map(|prefix| CREDENTIALS.map(|file| prefix.join(file)));
+    let credentials = credentials.chain(["credentials", "credentials.toml"].map(|f| cargo.join(f)));
+
+    let names = MOVABLE.iter().map(|(name, _)| *name).chain(CHOICES).chain(["CARGO_HOME"]);
+    let mut environment: Vec<_> =
+        names.filter_map(|name| Some((name.into(), variable(name)?.clone()))).collect();
+    let search = std::env::join_paths(&search).ok().filter(|_| !search.is_empty());
+    environment.extend(search.map(|dirs| ("PATH".into(), dirs)));
+    let credentials = credentials.filter(|file| file.exists()).collect();
+    Toolchains { roots, credentials, environment }
 }
 
 /// Whether a `PATH` entry is a general place for files, which a stray entry must not expose.
@@ -160,6 +180,7 @@ mod tests {
             std::fs::create_dir_all(home.join(dir)).unwrap();
         }
         std::os::unix::fs::symlink(&home, home.join("sdk/loop")).unwrap();
+        std::os::unix::fs::symlink("../.ssh", home.join("sdk/link")).unwrap();
         std::fs::write(home.join(".cargo/config.toml"), "[registry]\nTOKEN = 'x'").unwrap();
         let path = std::env::join_paths(search.iter().map(|dir| home.join(dir))).unwrap();
         let found = find(&home, &home.join("code"), &BTreeMap::from([("PATH".into(), path)]));
@@ -177,5 +198,8 @@ mod tests {
     fn a_stray_path_entry_does_not_widen_the_view() {
         let stray = ["", "..", "/", "/tmp", "/etc", ".ssh", ".config", ".local/share", "sdk/loop"];
         assert_eq!(visible(&stray), [".cargo/bin"]);
+        assert_eq!(visible(&["sdk/link", "sdk/../.ssh"]), [".cargo/bin"]);
+        assert_eq!(visible(&[".local/share/../bin"]), [".cargo/bin", ".local/bin"]);
+        assert_eq!(visible(&["sdk/loop/.local/bin"]), [".cargo/bin", "sdk/loop/.local/bin"]);
     }
 }

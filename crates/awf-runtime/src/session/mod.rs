@@ -1,12 +1,13 @@
 //! The run's conversation with the supervisor. Nothing that the guest says is trusted.
 
+mod changes;
 mod stdio;
 
 pub use stdio::terminal_size;
 
 use crate::{Error, Result, timings};
 use awf_protocol::message::{Exit, FromGuest, Job, Machine, ToGuest};
-use awf_protocol::{Incoming, Link, Stream};
+use awf_protocol::{Link, Stream};
 use awf_sys::Context;
 use awf_sys::process::first_ready;
 use awf_sys::signal::Signals;
@@ -14,6 +15,8 @@ use rustix::process::Signal;
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -63,6 +66,7 @@ pub struct Session {
     started: bool,
     exit: Option<Exit>,
     ending: Ending,
+    is_signalled: Arc<AtomicBool>,
 }
 
 impl Session {
@@ -84,8 +88,15 @@ impl Session {
             drop(inbound);
             guest.send(Event::Guest(next))
         });
-        let session =
-            Self { link, events, report, started: false, exit: None, ending: Ending::Finished };
+        let session = Self {
+            link,
+            events,
+            report,
+            started: false,
+            exit: None,
+            ending: Ending::Finished,
+            is_signalled: Arc::default(),
+        };
         if let Some(machine) = machine {
             session.send(&ToGuest::Prepare(Box::new(machine)));
         }
@@ -184,9 +195,10 @@ impl Session {
         &self.ending
     }
 
-    pub(crate) fn export(&self) -> Incoming {
+    pub(crate) fn export(&self) -> changes::Changes {
+        self.is_signalled.store(false, Ordering::Relaxed);
         self.send(&ToGuest::Export);
-        self.link.incoming(Stream::Changes).with_patience(PATIENCE)
+        changes::Changes::new(self.link.incoming(Stream::Changes), self.is_signalled.clone())
     }
 
     /// The supervisor's own account of a failure, if it has sent one.
@@ -210,12 +222,15 @@ impl Session {
     }
 
     fn listen(&self, Interruptions { signals, resizes, gateway }: Interruptions) {
-        let report = self.report.clone();
+        let (report, is_signalled) = (self.report.clone(), self.is_signalled.clone());
         thread::spawn(move || -> Option<()> {
             let mut sources = vec![signals.as_fd(), resizes.as_fd(), gateway.as_fd()];
             loop {
                 let event = match first_ready(&sources, None).ok()?? {
-                    0 => Event::Interrupt(Ending::Signalled(signals.next().ok()?)),
+                    0 => {
+                        is_signalled.store(true, Ordering::Relaxed);
+                        Event::Interrupt(Ending::Signalled(signals.next().ok()?))
+                    }
                     1 => resizes.next().ok().map(|_| Event::Resized)?,
                     _ => {
                         sources.pop();

@@ -1,5 +1,6 @@
 //! The file server, which gives a virtual machine the host's tools, mounts and a live workspace.
 
+use crate::host_view::is_in_system;
 use crate::{Result, Sandbox, exposure};
 use awf_sys::Ids;
 use awf_sys::launch::Launch;
@@ -24,7 +25,18 @@ pub fn launch(sandbox: &Sandbox<'_>, user: Ids) -> Result<Launch> {
     let args = ["files", &user.uid.to_string(), &user.gid.to_string()];
     let (mut launch, _) = exposure::launch(sandbox, &args, false)?;
     launch.args.extend(shared(sandbox).into_iter().map(Into::into));
-    sandbox.restrict_writes(&mut launch.view);
+    let copies = sandbox.copied_trees().iter().map(|tree| &tree.path);
+    for path in copies.chain([&sandbox.caller.home]) {
+        // The guest has its own of these, and must not get at the real ones below /opt or /usr.
+        if sandbox.host.is_some()
+            && is_in_system(path)
+            && path.exists()
+            && !sandbox.is_mount_point(path)
+        {
+            launch.view.add(path, Source::Memory);
+        }
+    }
+    sandbox.restrict_writes(&mut launch.view)?;
     Ok(launch)
 }
 

@@ -4,7 +4,6 @@ use super::disks::{self, SCRATCH_MOUNT};
 use super::{INITRAMFS, KERNEL, Planned, RUN_DIR, Shape, Start, VirtualMachine};
 use super::{files, network_plan, snapshot};
 use crate::keeper::{GUEST_ADDRESS, HOST_ADDRESS, LINK_PREFIX, Tap};
-use crate::sandbox::overrides;
 use crate::{Plan, Result, Sandbox, host};
 use awf_protocol::message::Machine;
 use awf_sys::caller::{Caller, Privilege};
@@ -160,11 +159,7 @@ pub fn machine(sandbox: &Sandbox<'_>, shape: &Shape) -> Result<Machine> {
     let lower = if sandbox.host.is_some() { files::MOUNT } else { disks::ROOT_MOUNT };
     let root = Overlay { lower: lower.into(), store: scratch.join("root"), ..Overlay::default() };
     let mut view = View { root: Some(root), owner: Some(user), entries: Vec::new() };
-    for (path, name) in [
-        ("/tmp".as_ref(), "tmp"),
-        ("/var/tmp".as_ref(), "var-tmp"),
-        (sandbox.caller.home.as_path(), "home"),
-    ] {
+    for (path, name) in sandbox.private_directories() {
         // The host's toolchains lie below these, and the root's own layer takes the writes.
         let is_served = sandbox.host.is_some();
         view.add(
@@ -178,13 +173,13 @@ pub fn machine(sandbox: &Sandbox<'_>, shape: &Shape) -> Result<Machine> {
         let overlay = Overlay {
             lower: disks::tree_mount(index),
             store: scratch.join(format!("tree-{index}")),
-            patches: overrides(tree).collect(),
+            patches: sandbox.patches(tree),
             ..Overlay::default()
         };
         view.add(&tree.path, Source::Overlay(overlay.clone()));
         trees.push(overlay);
     }
-    sandbox.furnish(&mut view, user);
+    sandbox.furnish(&mut view, user)?;
     let disks: Vec<_> =
         shape.disks.iter().enumerate().map(|(index, disk)| disk.in_guest(index)).collect();
     for disk in &disks {

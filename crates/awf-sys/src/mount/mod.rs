@@ -129,11 +129,17 @@ impl Builder<'_> {
             }
         };
         let target = match tree.find(path) {
-            Ok(existing) => existing,
-            Err(_) if is_directory(&mounted)? => tree.directory(path)?,
-            Err(_) => tree.file(path, 0o444)?.into(),
+            Err(_) if is_directory(&mounted)? => tree.directory(path),
+            Err(_) => tree.file(path, 0o444).map(Into::into),
+            existing => existing,
         };
-        attach(&mounted, target)
+        let explain = |error: io::Error| match error.kind() {
+            io::ErrorKind::ReadOnlyFilesystem => io::Error::other(
+                "it does not exist and lies in a read-only directory; create it or choose another",
+            ),
+            _ => error,
+        };
+        attach(&mounted, target.map_err(explain)?)
     }
 
     fn bind(&mut self, bind: &Bind) -> io::Result<OwnedFd> {

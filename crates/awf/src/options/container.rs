@@ -152,14 +152,15 @@ impl Container {
         Ok(self.image.as_ref().map(|name| awf_image::resolve(&host.data_dir, name)).transpose()?)
     }
 
-    pub fn mounts(&self, host: &Host) -> Result<Vec<Mount>> {
-        let parse =
-            |text: &String| mount(text, host).with_context(|| format!("cannot use --mount {text}"));
+    pub fn mounts(&self, host: &Host, workspace: &Path) -> Result<Vec<Mount>> {
+        let parse = |text: &String| {
+            mount(text, host, workspace).with_context(|| format!("cannot use --mount {text}"))
+        };
         self.mounts.iter().map(parse).collect()
     }
 }
 
-fn mount(text: &str, host: &Host) -> Result<Mount> {
+fn mount(text: &str, host: &Host, workspace: &Path) -> Result<Mount> {
     let lookup = |name: &str| {
         host.variable(name).map(|value| value.to_string_lossy()).ok_or("it is not set").map(Some)
     };
@@ -174,9 +175,17 @@ fn mount(text: &str, host: &Host) -> Result<Mount> {
     let is_plain =
         guest.parent().is_some() && guest.components().all(|part| part != Component::ParentDir);
     ensure!(is_plain, "the guest path must be neither / nor hold ..");
+    let is_reserved = Path::new("/run/awf").starts_with(guest)
+        || ["/proc", "/sys", "/dev"].iter().any(|own| guest == *own);
+    ensure!(!is_reserved, "AWF provides {} itself", guest.display());
+    let guest = match guest.strip_prefix("/workspace") {
+        Ok(inside) if !workspace.starts_with("/workspace") => workspace.join(inside),
+        _ => guest.to_owned(),
+    };
+    ensure!(guest != workspace, "that is the workspace; use --workspace-mode live to share it");
     let source = source.canonicalize().context("the host path must exist")?;
     if writable {
         host.ensure_narrow(&source, "a writable mount")?;
     }
-    Ok(Mount { host: source, guest: guest.to_owned(), writable })
+    Ok(Mount { host: source, guest, writable })
 }

@@ -46,7 +46,7 @@ impl Places {
             state_dir.display()
         );
         let own = [&host.config_dir, &host.state_dir, &host.data_dir, &host.cache_dir];
-        let mounts = options.container.mounts(host)?;
+        let mounts = options.container.mounts(host, &workspace)?;
         let shared: Vec<_> = mounts.iter().map(|mount| &mount.host).chain([&workspace]).collect();
         for dir in own.into_iter().filter(|dir| !dir.exists()) {
             // Otherwise the guest could create it, with settings of its own choice.

@@ -72,6 +72,17 @@ fn deaf_supervisor(world: &World) {
     live.signal(Signal::TERM);
     live.finish().exits(143).says("the guest did not end the command");
     world.awf().args(world.runtime_flags()).arg("recover").run().ok();
+
+    // This one reports an exit, ends its output, and then keeps its changes to itself.
+    let exit = [0, 0, 0, 7, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2, 2, 1, 0, 0, 0, 2, 2, 2];
+    let [path, digest] = fake_supervisor(world, &[GREETING, STARTED, ready, &exit].concat(), b"");
+    let mut live = world.command(&[&path, &digest], "true").start();
+    eventually(|| {
+        live.signal(Signal::TERM);
+        live.child.try_wait().unwrap().ok_or("it outlives the signals".into())
+    });
+    live.finish().says("a signal interrupted it");
+    world.awf().args(world.runtime_flags()).arg("recover").run().ok();
 }
 
 /// The bomb stops by itself at 512 processes, so a broken limit fails the case and spares the host.

@@ -13,6 +13,8 @@ pub fn cases() -> Vec<Case> {
         every_kind(Case::new("tools-resolve-as-outside", tools_resolve_as_outside)),
         every_kind(Case::new("mounts", mounts)),
         every_kind(Case::new("home-is-private", home_is_private)),
+        Case::new("mounts-in-special-places", mounts_in_special_places).namespace().qemu(),
+        Case::new("home-in-a-system-directory", home_in_a_system_directory).once().qemu(),
         every_kind(Case::new("allow-write", allow_write)),
         every_kind(Case::new("live-workspace", live_workspace)),
         every_kind(Case::new("terminal", terminal)),
@@ -133,19 +135,54 @@ fn home_is_private(world: &World) {
         ".cache/huggingface/token",
         ".config/awf/note",
         "sdk/etc/npmrc",
+        ".nvm/versions/node/v18/etc/npmrc",
         "notes.txt",
     ]) {
         world.write(world.home.join(file), "canary-in-home\n");
     }
     world.outside("mkdir -p ~/.cargo/bin ~/sdk/bin").ok();
     let search = r#"grep -rl "canary-in"-home ~ /tmp /run /workspace/ 2>/dev/null | wc -l"#;
-    assert_eq!(world.outside(&search.replace("/tmp /run /workspace/", "")).stdout, "9\n");
+    assert_eq!(world.outside(&search.replace("/tmp /run /workspace/", "")).stdout, "10\n");
     let home = world.home.display();
     let path =
         format!("{home}:{home}/.ssh:{home}/.config:{home}/sdk/bin:{home}/.cargo/bin:/usr/bin:/bin");
     let script =
         format!("{search}; ls ~/.local/state/awf {} 2>/dev/null; true", world.logs.display());
     assert_eq!(world.command(&[], &script).env("PATH", path).run().ok().stdout, "0\n");
+}
+
+fn home_in_a_system_directory(world: &World) {
+    world.use_host_tools();
+    world.admin(&format!("mount -t tmpfs -o mode=755,uid={} none /opt", world.uid));
+    for file in ["/opt/home/.ssh/key", "/opt/home/.rustup/tool", "/opt/other"] {
+        world.write(file, format!("{file}\n"));
+    }
+    let mut awf = world.command(&[], "cat ~/.ssh/key ~/.rustup/tool /opt/other");
+    awf.env("HOME", "/opt/home").env("XDG_STATE_HOME", world.home.join(".local/state"));
+    assert_eq!(awf.run().exits(1).stdout, "/opt/home/.rustup/tool\n/opt/other\n");
+}
+
+fn mounts_in_special_places(world: &World) {
+    let config = world.write(world.home.join(".codex/config.toml"), "mine\n");
+    world.outside("mkdir -p ../tmp ../data/sub ../open; echo note >../note").ok();
+    world.admin(&format!("mount -t tmpfs -o uid={} none data/sub", world.uid));
+    let (dir, home) = (world.dir.display(), world.home.display());
+    let flags = [
+        format!("--mount={home}/.codex:{home}/.codex"),
+        format!("--mount={dir}/tmp:/tmp"),
+        format!("--mount={dir}/data:/workspace/deep/data"),
+        format!("--mount={dir}/note:{dir}/workspace/note:ro"),
+    ];
+    let script = "cat note; echo out >/tmp/out; touch deep/data/sub/first";
+    let mut awf = world.command(&flags.each_ref().map(String::as_str), script);
+    awf.env("OPENAI_API_KEY", "sk-real-key-0123456789").run().ok().prints("note");
+    assert_eq!([world.read(config), world.read("../tmp/out")], ["mine\n", "out\n"]);
+    assert_eq!(world.admin("ls -A workspace data/sub"), "data/sub:\nfirst\n\nworkspace:\n");
+
+    let open = format!("--mount={dir}/open:/open");
+    let script = "touch /open/x && ! touch deep/data/sub/second";
+    world.run(&[&flags[2], &open, "--allow-write=/open"], script).ok();
+    assert_eq!(world.admin("ls data/sub"), "first\n");
 }
 
 fn host_is_out_of_reach(world: &World) {
