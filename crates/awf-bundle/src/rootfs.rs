@@ -1,4 +1,4 @@
-//! The root image: this host's BusyBox, its curl with the libraries of that, and its certificates.
+//! The root image: this host's BusyBox, its bash and curl with their libraries, and its certificates.
 
 use crate::manifest::Component;
 use crate::{Error, Result, digest, tool};
@@ -15,13 +15,15 @@ const EPOCH: &str = "1";
 
 pub fn build(image: &Path) -> Result<Vec<Component>> {
     let (busybox, curl) = (tool::find("busybox", "busybox-static")?, tool::find("curl", "curl")?);
+    let bash = tool::find("bash", "bash")?;
     // Paths in the image, each with the host file that goes there.
     let mut files = BTreeMap::from([
         (PathBuf::from("/bin/busybox"), busybox.clone()),
+        ("/bin/bash".into(), bash.clone()),
         ("/usr/bin/curl".into(), curl.clone()),
         (CERTIFICATES.into(), CERTIFICATES.into()),
     ]);
-    for program in [&busybox, &curl] {
+    for program in [&busybox, &bash, &curl] {
         // For a static program ldd fails, and there is nothing to add.
         let listed = tool::run(tool::command("ldd", "libc-bin")?.arg(program)).unwrap_or_default();
         let libraries = listed.split_whitespace().filter(|word| word.starts_with('/'));

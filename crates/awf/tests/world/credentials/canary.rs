@@ -25,6 +25,7 @@ pub fn guest_sweep() -> String {
 pub fn assert_swept(world: &World, output: Output) -> Output {
     let text = output.to_string();
     assert!(!text.contains("leak:") && !text.contains(KEY), "{output}");
+    world.assert_no_residue();
     let search = format!("grep -rlD skip {PATTERN} logs home workspace || [ $? = 1 ]");
     assert_eq!(world.admin(&search), "");
     output.prints("swept")
