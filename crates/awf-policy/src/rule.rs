@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::host::{canonical_name, split_port};
-use crate::{Error, Host};
+use crate::{Error, Host, Target};
 
 /// How a client asks for a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,6 +88,13 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Allows tunnels to one exact host. For the machine that runs the guest even port 443 is
+    /// spelled out, since a rule without a port means something else there.
+    pub fn tunnel_to(target: Target) -> Rule {
+        let port = Some(target.port).filter(|&port| port != 443 || target.is_host());
+        Rule { pattern: Pattern::Exact(target.host), scheme: Some(Scheme::Https), port }
+    }
+
     fn parse(text: &str) -> Result<Rule, &'static str> {
         let (scheme, rest) = Scheme::split(text);
         let rest = rest.strip_suffix('/').unwrap_or(rest);

@@ -331,3 +331,13 @@ fn enterprise_variables_imply_their_hosts() {
     let server = implied("ENGINE_API_TARGET", "https://api.git.test/v3");
     assert_verdicts(&server, &["api.git.test", "api.githubcopilot.com"], &["git.test"]);
 }
+
+#[test]
+fn a_tunnel_to_the_host_opens_one_port() {
+    for name in ["localhost", "host.docker.internal"] {
+        let allow = vec![Rule::tunnel_to(target(name))];
+        let policy = Policy::new(Spec { allow, ..Spec::default() }).unwrap();
+        assert_verdicts(&policy, &[name], &["localhost:80", "localhost:8080"]);
+    }
+    assert_eq!(Rule::tunnel_to(target("ok.test")).port, None);
+}

@@ -5,7 +5,7 @@ use crate::host::Host;
 use anyhow::{Context, Result, bail, ensure};
 use awf_credentials::Credentials;
 use awf_gateway::{UpstreamProxy, find_peer};
-use awf_policy::{Pattern, Policy, Ports, Rule, Scheme, Spec};
+use awf_policy::{Policy, Ports, Rule, Spec, Target};
 use awf_policy::{enterprise_rules, parse_csv, parse_list_file, parse_ruleset};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -148,8 +148,7 @@ pub fn policy(options: &Options, host: &Host, credentials: &Credentials) -> Resu
     allow.extend(read_rules(&network.ruleset_file, parse_ruleset)?);
     allow.extend(enterprise_rules(|name| text_of(host, name)));
     for (name, port) in credentials.grants().hosts() {
-        let (pattern, port) = (Pattern::Exact(name.parse()?), Some(port).filter(|&p| p != 443));
-        allow.push(Rule { pattern, scheme: Some(Scheme::Https), port });
+        allow.push(Rule::tunnel_to(Target { host: name.parse()?, port }));
     }
     let mut block = parse("--block-domains", &network.block_domains)?;
     block.extend(read_rules(&network.block_domains_file, parse_list_file)?);
