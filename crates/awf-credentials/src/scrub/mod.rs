@@ -142,6 +142,14 @@ fn spell(text: &str) -> Vec<String> {
         false => part.to_owned(),
     };
     let in_json = text.replace('\\', r"\\").replace('"', r#"\""#);
+    let escaped = |special: &str, escape: fn(u32) -> String| {
+        let letters = text.chars().map(|letter| match letter {
+            _ if special.contains(letter) => escape(letter.into()),
+            '"' | '\\' => format!(r"\{letter}"),
+            _ => letter.to_string(),
+        });
+        letters.collect()
+    };
     let in_html = text.replace('&', "&amp;").replace('"', "&quot;");
     let mut spellings = vec![
         text.to_owned(),
@@ -150,6 +158,10 @@ fn spell(text: &str) -> Vec<String> {
         utf8_percent_encode(text, RESERVED_IN_PATH).to_string(),
         in_json.replace('/', r"\/"),
         in_json,
+        // As Go, Gson and .NET write JSON.
+        escaped("<>&", |code| format!(r"\u{code:04x}")),
+        escaped("<>&='", |code| format!(r"\u{code:04x}")),
+        escaped("<>&+'`\"", |code| format!(r"\u{code:04X}")),
         in_html.replace('<', "&lt;").replace('>', "&gt;"),
     ];
     // Inside longer base64 the text starts at one of three offsets. The characters at either

@@ -120,3 +120,19 @@ async fn a_body_that_cannot_be_searched_is_not_passed_on() {
         assert_eq!(rig.chat("m").await.verdict(), "502 upstream_error");
     }
 }
+
+#[tokio::test]
+async fn an_echo_is_masked_as_each_json_encoder_escapes_it() {
+    let spellings = [
+        (r"real+key\u0026/0123=", true),
+        (r"real+key\u0026/0123\u003d", true),
+        (r"real\u002Bkey\u0026/0123=", true),
+        (r"else\u002Bkey\u0026/0123=", false),
+    ];
+    for (spelling, is_masked) in spellings {
+        let keys = [("OPENAI_API_KEY", "real+key&/0123=")];
+        let rig = Rig::with(settings(json!({})), &keys, move |_| answer(400, &[], spelling)).await;
+        let expected = if is_masked { "*".repeat(spelling.len()) } else { spelling.to_owned() };
+        assert_eq!(rig.chat("m").await.text, expected);
+    }
+}
