@@ -16,6 +16,7 @@ use super::{
     budget::{Budget, Charge},
     lock,
     log::{Credits, EffectiveTokens, Record, UsageLog},
+    tariff::Price,
     usage::{Reading, Usage},
 };
 use crate::{Error, Settings, provider::Provider, proxy::Refusal};
@@ -76,6 +77,8 @@ pub(crate) struct Ticket {
 
 pub(crate) struct Ledger {
     pub(crate) tariff: Tariff,
+    /// What a request for a model with no price reserves at.
+    assumed_price: Option<Price>,
     log: UsageLog,
     accounts: Mutex<Accounts>,
     settled: Notify,
@@ -100,6 +103,7 @@ impl Ledger {
     ) -> Result<Self, Error> {
         Ok(Self {
             tariff,
+            assumed_price: settings.api_proxy.max_ai_credits.map(|_| Price::DEAR),
             log: UsageLog::create(directory)?,
             accounts: Mutex::new(Accounts {
                 budget: Budget::new(settings),
@@ -154,7 +158,7 @@ impl Ledger {
         let reserved = Charge {
             runs: 1.0,
             effective_tokens: expected.tokens.weighted() * self.tariff.multiplier(&[&order.model]),
-            credits: (self.tariff.price(&[&order.model]))
+            credits: (self.tariff.price(&[&order.model]).or(self.assumed_price))
                 .map_or(0.0, |price| price.credits(&expected)),
         };
         loop {
@@ -167,6 +171,10 @@ impl Ledger {
                 self.settled.notified()
             };
             settled.await;
+            if order.work != Work::Unknown {
+                // An answer may have shown meanwhile that `auto` cannot be priced.
+                self.check_priced(order.provider, &order.model)?;
+            }
         }
     }
 

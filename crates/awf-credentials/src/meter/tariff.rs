@@ -45,6 +45,16 @@ static LIST_PRICES: LazyLock<HashMap<String, Price>> = LazyLock::new(|| {
 });
 
 impl Price {
+    /// Assumed for a model that has no price, until its answer names one that has.
+    pub(super) const DEAR: Self = Self {
+        input: 15.0,
+        output: 75.0,
+        cache_read: 15.0,
+        cache_write: 15.0,
+        fast_factor: 1.0,
+        long: None,
+    };
+
     fn checked(setting: &str, pricing: Pricing) -> Result<Self, Error> {
         let price = Self {
             input: pricing.input,

@@ -111,6 +111,8 @@ impl PathRules {
             }
         };
 
+        // A path that names a model is sent as it was read, so that `set_model` finds the name.
+        let rest = if model.is_some() { &plain } else { rest };
         let mut upstream = String::with_capacity(base.len() + path.len() + query.len() + 4);
         upstream.extend([base, upstream_version(target, api, version), rest]);
         let mut model = model.map(str::to_owned);

@@ -243,8 +243,10 @@ async fn an_alias_becomes_the_newest_permitted_match() {
     }
     let listings: Vec<_> = rig.seen().iter().map(|seen| seen.body.is_empty()).collect();
     assert_eq!(listings, [false, true, false, false, false, false]);
-    rig.post(GEMINI, "/v1beta/models/pro:generateContent", json!({})).await;
-    assert_eq!(rig.last_seen().target, "/v1beta/models/gemini-3.1-pro-preview:generateContent");
+    for call in ["models/pro:", "models/%70ro:", "%6dodels%2Fpro%3A"] {
+        rig.post(GEMINI, &format!("/v1beta/{call}generateContent"), json!({})).await;
+        assert_eq!(rig.last_seen().target, "/v1beta/models/gemini-3.1-pro-preview:generateContent");
+    }
 
     section["modelFallback"] = json!({"enabled": false});
     let rig = Rig::new(section, with_catalogue).await;
@@ -275,5 +277,19 @@ fn a_bad_setting_is_named_before_the_run() {
         let error =
             Credentials::new(settings(section), &host_env(&KEYS)).err().unwrap().to_string();
         assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn requests_for_auto_cannot_outrun_a_credit_limit() {
+    let limited = json!({"maxAiCredits": 0.06});
+    for (section, model, answered) in
+        [(&limited, "gpt-5", 3), (&limited, "unpriced", 1), (&json!({}), "gpt-5", 20)]
+    {
+        let usage = json!({"prompt_tokens": 100, "completion_tokens": 10});
+        let body = json!({"model": model, "usage": usage});
+        let rig = Rig::new(section.clone(), move |_| answer_json(&body)).await;
+        join_all((0..20).map(|_| rig.post(COPILOT, CHAT, json!({"model": "auto"})))).await;
+        assert_eq!(rig.seen().len(), answered, "{model} under {section}");
     }
 }
