@@ -1,6 +1,7 @@
 //! Finds a peer that is given by a container's name.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
 
@@ -43,7 +44,7 @@ pub fn find_peer(value: &str) -> Result<Vec<Peer>, Error> {
     }
     value.parse::<awf_policy::Host>()?;
     let unknown = |why: String| Error::Container { name: value.into(), why };
-    let mut docker = Command::new("docker");
+    let mut docker = docker(std::env::vars_os());
     docker.args(["container", "inspect", "--", value]).stdin(Stdio::null());
     let output = docker.output().map_err(|error| unknown(format!("cannot run docker: {error}")))?;
     if !output.status.success() {
@@ -56,6 +57,17 @@ pub fn find_peer(value: &str) -> Result<Vec<Peer>, Error> {
         return Err(unknown("it has no address, and exposes no port on the host's network".into()));
     }
     places.iter().map(|place| Ok(format!("{value}={place}").parse()?)).collect()
+}
+
+/// Docker gets only the variables that lead it to its daemon, and so none of the host's keys.
+fn docker(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Command {
+    let is_needed = |name: &str| {
+        matches!(name, "PATH" | "HOME" | "XDG_RUNTIME_DIR") || name.starts_with("DOCKER_")
+    };
+    let needed = variables.into_iter().filter(|(name, _)| name.to_str().is_some_and(is_needed));
+    let mut docker = Command::new("docker");
+    docker.env_clear().envs(needed);
+    docker
 }
 
 fn places(container: Container) -> Vec<String> {
@@ -85,5 +97,16 @@ mod tests {
         assert_eq!(places("bridge", "172.17.0.2"), ["172.17.0.2"]);
         assert_eq!(places("host", ""), ["127.0.0.1:8080"]);
         assert!(places("bridge", "").is_empty());
+    }
+
+    #[test]
+    fn docker_inherits_no_keys() {
+        let directory = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink("/bin/sh", directory.path().join("docker")).unwrap();
+        let path = directory.path().to_str().unwrap();
+        let variables = [("PATH", path), ("DOCKER_CONTEXT", "kept"), ("OPENAI_API_KEY", "real")];
+        let mut docker = super::docker(variables.map(|(name, value)| (name.into(), value.into())));
+        docker.args(["-c", "echo $DOCKER_CONTEXT $OPENAI_API_KEY $CARGO_PKG_NAME"]);
+        assert_eq!(docker.output().unwrap().stdout, b"kept\n");
     }
 }
