@@ -75,10 +75,12 @@ impl Layout {
         direct.sort_by_key(|a| policy.extra_ports().contains(a.port()) && a.port() > 443);
         let mut tcp = BTreeSet::new();
         let mut direct = direct.into_iter();
-        while let Some(address) = direct.next().filter(|_| tcp.len() < MAX_DIRECT) {
+        while tcp.len() < MAX_DIRECT
+            && let Some(address) = direct.next()
+        {
             tcp.insert(address);
         }
-        let warning = (direct.len() > 0).then(|| {
+        let warning = direct.any(|address| !tcp.contains(&address)).then(|| {
             format!("Only {MAX_DIRECT} ports can be reached directly; the rest need the proxy")
         });
         tcp.insert(PROXY_ADDRESS);
@@ -117,4 +119,21 @@ fn listed_addresses(policy: &Policy) -> BTreeSet<Ipv4Addr> {
         _ => None,
     });
     addresses.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use awf_policy::Spec;
+
+    use super::*;
+
+    #[test]
+    fn the_first_port_past_the_limit_draws_the_warning() {
+        let warns = |ports: &str| {
+            let spec = Spec { host_service_ports: ports.parse().unwrap(), ..Spec::default() };
+            Layout::new(&Policy::new(spec).unwrap(), false).unwrap().warning.is_some()
+        };
+        assert!(!warns("2001-2128"));
+        assert!(warns("2001-2129"));
+    }
 }
