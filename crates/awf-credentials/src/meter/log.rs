@@ -14,7 +14,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::lock;
-use crate::Error;
+use crate::{Error, open_log};
 
 const SCHEMA: &str = concat!("token-usage/v", env!("CARGO_PKG_VERSION"));
 
@@ -89,11 +89,9 @@ impl UsageLog {
         const NAME: &str = "token-usage.jsonl";
         let open = || -> std::io::Result<File> {
             fs::create_dir_all(directory)?;
-            let careful = OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
-            let flags = careful | OFlags::DIRECTORY;
+            let flags = OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::DIRECTORY;
             let directory = rustix::fs::openat(CWD, directory, flags, Mode::empty())?;
-            let flags = careful | OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE;
-            Ok(rustix::fs::openat(directory, NAME, flags, Mode::from(0o644))?.into())
+            open_log(directory, Path::new(NAME))
         };
         let file =
             open().map_err(|source| Error::UsageLog { path: directory.join(NAME), source })?;

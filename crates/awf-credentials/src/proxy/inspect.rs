@@ -14,6 +14,8 @@ use serde::{
 /// More URLs, domains or models than this in one request are refused.
 const MAX_FINDINGS: usize = 4096;
 
+const AMBIGUOUS: &str = "a repeated or misspelled field that servers may read differently";
+
 /// Something that the provider would contact for the guest.
 #[derive(Debug, Eq, PartialEq)]
 pub(super) enum Reach {
@@ -78,6 +80,7 @@ enum Key {
     Type,
     Stream,
     StreamOptions,
+    IncludeUsage,
     Background,
     /// Holds objects that may name a model of their own.
     ModelHolder,
@@ -129,6 +132,7 @@ impl Field {
             b"type" => (Key::Type, "type"),
             b"stream" => (Key::Stream, "stream"),
             b"streamoptions" => (Key::StreamOptions, "stream_options"),
+            b"includeusage" => (Key::IncludeUsage, "include_usage"),
             b"background" => (Key::Background, "background"),
             b"alloweddomains" => (Key::AllowedDomains, "allowed_domains"),
             other => (Self::role(other), ""),
@@ -188,6 +192,39 @@ impl<'de> Deserialize<'de> for Field {
     }
 }
 
+#[derive(Default)]
+struct StreamOptions {
+    include_usage: Option<bool>,
+}
+
+impl<'de> Deserialize<'de> for StreamOptions {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for StreamOptions {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        let mut seen = false;
+        while let Some(Field { key, exact }) = fields.next_key()? {
+            if key != Key::IncludeUsage {
+                fields.next_value::<IgnoredAny>()?;
+            } else if std::mem::replace(&mut seen, true) || !exact {
+                return Err(de::Error::custom(AMBIGUOUS));
+            } else {
+                self.include_usage = fields.next_value()?;
+            }
+        }
+        Ok(self)
+    }
+}
+
 /// Reads the outermost object.
 struct Root<'a>(&'a mut Inspection);
 
@@ -199,10 +236,6 @@ impl<'de> Visitor<'de> for Root<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-        #[derive(Deserialize)]
-        struct StreamOptions {
-            include_usage: Option<bool>,
-        }
         const DECISIVE: [Key; 5] =
             [Key::Model, Key::Type, Key::Stream, Key::StreamOptions, Key::Background];
 
@@ -212,9 +245,7 @@ impl<'de> Visitor<'de> for Root<'_> {
             if let Some(index) = DECISIVE.iter().position(|each| *each == key)
                 && (std::mem::replace(&mut seen[index], true) || !exact)
             {
-                return Err(de::Error::custom(
-                    "a repeated or misspelled field that servers may read differently",
-                ));
+                return Err(de::Error::custom(AMBIGUOUS));
             }
             match key {
                 Key::Model => found.model = fields.next_value()?,

@@ -195,6 +195,23 @@ async fn usage_is_asked_for_when_the_guest_leaves_it_out() {
 }
 
 #[tokio::test]
+async fn stream_options_that_servers_may_read_differently_are_refused() {
+    let rig = Rig::new(json!({}), completion).await;
+    let cases = [
+        (r#"{"include_usage":true,"other":1}"#, 200),
+        ("null", 200),
+        ("[true]", 400),
+        (r#"{"include_usage":true,"Include_Usage":false}"#, 400),
+        (r#"{"include_usage":true,"include_usage":false}"#, 400),
+        (r#"{"includeUsage":false}"#, 400),
+    ];
+    for (options, status) in cases {
+        let body = format!(r#"{{"stream":true,"stream_options":{options}}}"#);
+        assert_eq!(rig.send(OPENAI, Request::post(CHAT), body).await.status, status, "{options}");
+    }
+}
+
+#[tokio::test]
 async fn a_dropped_stream_is_read_to_its_end() {
     for wait_for_head in [true, false] {
         let (feed, mut stream) = event_stream();
@@ -261,6 +278,10 @@ fn the_log_is_not_opened_through_a_link() {
     let log = logs.path().join("api-proxy-logs/token-usage.jsonl");
     assert!(open());
     std::fs::remove_file(&log).unwrap();
-    std::os::unix::fs::symlink(&victim, log).unwrap();
+    std::os::unix::fs::symlink(&victim, &log).unwrap();
     assert!(!open() && !victim.exists());
+    std::fs::remove_file(&log).unwrap();
+    std::fs::write(&victim, "").unwrap();
+    std::fs::hard_link(&victim, &log).unwrap();
+    assert!(!open());
 }
