@@ -1,5 +1,6 @@
 //! A configured provider: where its requests go and what is added to them.
 
+use awf_policy::Host;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use crate::{
@@ -59,8 +60,7 @@ impl Address {
             None | Some(0) => return Err("the port must be a number from 1 to 65535"),
             Some(port) => port,
         };
-        let host = authority.host().trim_matches(['[', ']']);
-        let host = host.trim_end_matches('.').to_ascii_lowercase();
+        let host = authority.host().parse::<Host>().map_err(|_| MALFORMED)?.as_str().to_owned();
         rustls::pki_types::ServerName::try_from(host.as_str()).map_err(|_| MALFORMED)?;
         Ok(Self {
             endpoint: Endpoint { host, port, confidential: false },

@@ -60,7 +60,7 @@ impl Gateway {
         let intercepts = policy.ssl_bump() || !secrets.is_empty();
         let authority = intercepts.then(Authority::new).transpose()?;
 
-        let journal = Journal::open(&logs_dir)?;
+        let journal = Journal::open(&logs_dir, policy.dlp())?;
         let manifest = Manifest::describe(&policy, &dns_servers);
         for directory in [&logs_dir].into_iter().chain(audit_dir.iter().filter(|d| **d != logs_dir))
         {

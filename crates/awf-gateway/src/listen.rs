@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use awf_credentials::{API_PROXY_ADDRESS, API_PROXY_PORTS, ApiProxy};
 use awf_policy::Target;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
@@ -35,8 +35,7 @@ pub(crate) struct Acceptor {
 impl Acceptor {
     /// Raises this process's descriptor limit, and admits as many connections as fit in it.
     pub fn new(context: Arc<Context>, api: Arc<ApiProxy>) -> Acceptor {
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let _ = awf_sys::process::raise_file_limit();
         let room = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTORS_EACH;
         let limit = usize::try_from(room).unwrap_or(usize::MAX).min(MAX_CONNECTIONS);
         Acceptor { context, api, limit, slots: Arc::new(Semaphore::new(limit)) }

@@ -19,7 +19,7 @@ const TOKENS: [(&str, usize, &str); 12] = [
 ];
 
 /// Names the kind of credential that `text` holds, in any letter case and percent-encoding.
-pub(crate) fn find_credential(text: &str) -> Option<&'static str> {
+pub fn find_credential(text: &str) -> Option<&'static str> {
     let text = decoded(text).to_ascii_lowercase();
     for (prefix, length, kind) in TOKENS {
         // Words such as "slovakia" hold the short prefixes, so those need an unbroken run.

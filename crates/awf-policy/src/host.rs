@@ -9,6 +9,7 @@ use crate::Error;
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
+pub(crate) const REDACTED: &str = "redacted.invalid";
 
 /// A lower-case ASCII name without a final dot, or an address in its usual spelling.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +19,11 @@ pub struct Host {
 }
 
 impl Host {
+    /// Stands in a log for a name that holds a credential.
+    pub fn redacted() -> Host {
+        Host { text: REDACTED.into(), address: None }
+    }
+
     /// The name, or the address without brackets.
     pub fn as_str(&self) -> &str {
         &self.text

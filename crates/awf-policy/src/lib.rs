@@ -22,6 +22,7 @@ mod verdict;
 mod warnings;
 
 pub use address::{AddressClass, AddressRange};
+pub use dlp::find_credential;
 pub use enterprise::enterprise_rules;
 pub use error::Error;
 pub use host::{Host, Target};

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use crate::host::REDACTED;
 use crate::services::HOST_ALIASES;
 use crate::{AddressClass, Rule, Scheme, Target};
 
@@ -98,6 +99,9 @@ impl Target {
     pub fn remedy(&self) -> Option<(&'static str, String)> {
         if self.is_host() {
             return Denial::HostPort.remedy(self);
+        }
+        if self.host.as_str() == REDACTED {
+            return None;
         }
         let reachable = self.host.address().is_none_or(|a| AddressClass::of(a).is_routable());
         let rule = match self.port {

@@ -148,3 +148,10 @@ fn a_bad_grant_is_explained_without_its_value() {
         assert!(error.contains(expected) && !error.contains(TOKEN), "{error}");
     }
 }
+
+#[test]
+fn a_host_is_known_by_its_canonical_spelling() {
+    let grants = lend(&["A@[2001:DB8:0::1]"], &[("A", TOKEN)]).unwrap().grants();
+    assert!(grants.intercepts("2001:db8::1", 443));
+    assert!(!grants.intercepts("2001:db8::2", 443));
+}

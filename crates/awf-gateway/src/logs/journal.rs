@@ -1,6 +1,6 @@
 //! Records every verdict, in the logs and for the run's summary.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
 use std::net::SocketAddr;
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::line::{Formatter, Record};
+use super::redact::redacted;
 use super::{ACCESS_LOG, AUDIT_LOG, create_log};
 use crate::http1::Request;
 use crate::net::dial::Hop;
@@ -24,6 +25,8 @@ const FLUSH_BYTES: usize = 64 << 10;
 /// a flood can neither fill the disk nor hide where the guest went next.
 const MAX_LOG_BYTES: usize = 512 << 20;
 const MAX_TALLIED: usize = 10_000;
+/// A full log has room for this many hosts besides, and then for each rule's first verdict.
+const MAX_LATE: usize = 50_000;
 
 /// Who asked for what.
 #[derive(Clone, Copy)]
@@ -77,6 +80,7 @@ pub(super) const QUERY: &str = "DNS";
 pub(crate) struct Journal {
     state: Mutex<State>,
     unflushed: Notify,
+    redacts: bool,
 }
 
 struct State {
@@ -86,6 +90,8 @@ struct State {
     bytes_left: usize,
     allowed: HashMap<Host, u64>,
     denied: HashMap<(Target, &'static str), DeniedHost>,
+    /// The hosts past the tally that were logged once the log was full, each under its rule.
+    late: HashSet<(Option<Host>, String)>,
     summary: Summary,
 }
 
@@ -95,7 +101,7 @@ struct Log {
 }
 
 impl Journal {
-    pub fn open(directory: &Path) -> Result<Journal, Error> {
+    pub fn open(directory: &Path, redacts: bool) -> Result<Journal, Error> {
         let open = |name| {
             let path = directory.join(name);
             let file = create_log(&path).map_err(|source| Error::OpenLog { path, source });
@@ -108,9 +114,10 @@ impl Journal {
             bytes_left: MAX_LOG_BYTES,
             allowed: HashMap::new(),
             denied: HashMap::new(),
+            late: HashSet::new(),
             summary: Summary::default(),
         };
-        Ok(Journal { state: Mutex::new(state), unflushed: Notify::new() })
+        Ok(Journal { state: Mutex::new(state), unflushed: Notify::new(), redacts })
     }
 
     /// Starts the line of a visit that `rule_id` has allowed so far.
@@ -123,6 +130,13 @@ impl Journal {
     }
 
     fn record(&self, record: &Record) {
+        match self.redacts {
+            true => redacted(record, |record| self.write(record)),
+            false => self.write(record),
+        }
+    }
+
+    fn write(&self, record: &Record) {
         let state = &mut *self.state.lock();
         let is_new = state.tally(record);
         if state.bytes_left == 0 && !is_new {
@@ -167,18 +181,24 @@ impl State {
             Some(Refusal::Denied(denial)) => {
                 let key = (listed_as(target, record.visit.method), denial.rule_id());
                 if self.denied.len() >= MAX_TALLIED && !self.denied.contains_key(&key) {
-                    return false;
+                    return self.note_late(target, record.rule_id);
                 }
                 let denied = self.denied.entry(key);
                 &mut denied.or_insert_with_key(|(target, _)| describe(target, denial)).count
             }
             _ if self.allowed.len() >= MAX_TALLIED && !self.allowed.contains_key(&target.host) => {
-                return false;
+                return self.note_late(target, record.rule_id);
             }
             _ => self.allowed.entry(target.host.clone()).or_default(),
         };
         *count += 1;
         *count == 1
+    }
+
+    /// Tells whether a host that the tally has no room for is new to the full log.
+    fn note_late(&mut self, target: &Target, rule_id: &str) -> bool {
+        let host = (self.late.len() < MAX_LATE).then(|| target.host.clone());
+        self.bytes_left == 0 && self.late.insert((host, rule_id.into()))
     }
 
     fn flush(&mut self) {
@@ -249,7 +269,7 @@ mod tests {
     #[test]
     fn a_full_log_still_shows_each_new_host() {
         let directory = tempfile::tempdir().unwrap();
-        let journal = Journal::open(directory.path()).unwrap();
+        let journal = Journal::open(directory.path(), false).unwrap();
         journal.state.lock().bytes_left = 1;
         let deny = |name: &str| {
             let target = Target::parse(name, Some(443)).unwrap();
@@ -265,5 +285,25 @@ mod tests {
         assert!(log.lines().last().unwrap().contains("next.test"));
         assert_eq!(summary.unlogged + log.lines().count() as u64, 10_001);
         assert_eq!(summary.denied[0].count, 10_000);
+    }
+
+    #[test]
+    fn a_flood_of_names_hides_no_host_under_another_rule() {
+        let directory = tempfile::tempdir().unwrap();
+        let journal = Journal::open(directory.path(), false).unwrap();
+        journal.state.lock().bytes_left = 0;
+        let is_logged = |name: &str, rule_id: &str| {
+            let target = Target::parse(name, Some(443)).unwrap();
+            let visit = Visit::tunnel("172.30.0.20:1".parse().unwrap(), &target, None);
+            let before = journal.state.lock().summary.unlogged;
+            journal.pending(visit, rule_id).allow(200);
+            journal.state.lock().summary.unlogged == before
+        };
+        let flood = |n| is_logged(&format!("{n}.flood.test"), "flood");
+        assert!((0..=MAX_TALLIED).all(flood));
+        assert!(!flood(MAX_TALLIED));
+        assert!((1..=MAX_LATE).all(|n| flood(MAX_TALLIED + n)));
+        assert!(!is_logged("more.flood.test", "flood"));
+        assert!(is_logged("next.test", "next"));
     }
 }

@@ -6,6 +6,7 @@ use awf_policy::Denial;
 use jiff::Timestamp;
 
 use super::journal::Visit;
+use super::redact::REDACTED_PATH;
 use crate::net::dial::Hop;
 use crate::refusal::Refusal;
 
@@ -102,7 +103,7 @@ impl Formatter {
                 let path = requested.path.split_inclusive('?').next().unwrap_or("/");
                 let is_secret =
                     matches!(record.refusal, Some(Refusal::Denied(Denial::Credential(_))));
-                push_text(url, if is_secret { "/[redacted]" } else { path }, MAX_PATH, false);
+                push_text(url, if is_secret { REDACTED_PATH } else { path }, MAX_PATH, false);
             }
             (None, Some(target)) => {
                 write!(host, "{target}")?;

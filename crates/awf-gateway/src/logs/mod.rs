@@ -6,6 +6,7 @@ mod entry;
 pub(crate) mod journal;
 mod line;
 mod manifest;
+mod redact;
 mod source;
 mod stats;
 mod table;
@@ -13,8 +14,6 @@ mod table;
 use std::fs::File;
 use std::io;
 use std::path::Path;
-
-use rustix::fs::{Mode, OFlags};
 
 pub use attribute::RuleHits;
 pub use audit::{Audit, Filter, Suggestions};
@@ -28,16 +27,8 @@ pub const ACCESS_LOG: &str = "access.log";
 pub const AUDIT_LOG: &str = "audit.jsonl";
 pub const MANIFEST: &str = "policy-manifest.json";
 
-/// Opens a log for appending. Its directory may have been writable by an earlier guest, so a link
-/// or a special file in its place is an error.
+/// Opens a log for appending, and makes its directory if need be.
 pub(crate) fn create_log(path: &Path) -> io::Result<File> {
     path.parent().map(std::fs::create_dir_all).transpose()?;
-    let append = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::CLOEXEC;
-    let wary = OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    let file = File::from(rustix::fs::open(path, append | wary, Mode::from_raw_mode(0o644))?);
-    let metadata = file.metadata()?;
-    if !metadata.is_file() || std::os::unix::fs::MetadataExt::nlink(&metadata) > 1 {
-        return Err(io::Error::other("it is a link or a special file; remove it"));
-    }
-    Ok(file)
+    awf_credentials::open_log(rustix::fs::CWD, path)
 }

@@ -60,6 +60,34 @@ fn a_run_is_logged_and_explained() {
 }
 
 #[test]
+fn with_dlp_a_token_is_redacted_whatever_the_verdict() {
+    sealed(|| {
+        let token = format!("ghp_{}", "a1".repeat(18));
+        let requests = [
+            format!("GET http://no.test/{token} HTTP/1.1"),
+            format!("GET http://{token}.no.test/ HTTP/1.1"),
+            format!("CONNECT {token}.no.test:443 HTTP/1.1"),
+            format!("CONNECT {token}.no.test HTTP/1.1"),
+            format!("GET http://ok.test/ HTTP/1.1\r\nHost: {token}.test"),
+            format!("GET http://no.test/plain HTTP/1.1\r\nUser-Agent: {token}"),
+        ];
+        for dlp in [false, true] {
+            let rig = Rig::start(Spec { dlp, ..allowing("ok.test") });
+            for request in &requests {
+                assert!(rig.send(format!("{request}\r\n\r\n")).status() >= 400);
+            }
+            let record = rig.finish();
+            let read = |name| fs::read_to_string(record.logs.path().join(name)).unwrap();
+            assert!(read("access.log").contains("http://no.test/plain"));
+            for text in [read("access.log"), read("audit.jsonl"), record.summary.report().concat()]
+            {
+                assert_eq!(text.contains(&token), !dlp, "{text}");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_link_in_place_of_a_log_is_refused() {
     for name in ["access.log", "audit.jsonl", "policy-manifest.json"] {
         let directory = tempfile::tempdir().unwrap();
