@@ -61,6 +61,8 @@ const TOKEN_PREFIXES: &[&str] = &[
 pub struct Grants {
     grants: Vec<Grant>,
     scrubber: OnceLock<Arc<Scrubber>>,
+    /// Shared with the API proxy.
+    pub(crate) socket_memory: websocket::Memory,
 }
 
 struct Grant {
@@ -133,7 +135,7 @@ impl Grants {
             }
             grants.push(Grant { placeholder: shaped_like(secret.expose())?, name, hosts, secret });
         }
-        Ok(Self { grants, scrubber: OnceLock::new() })
+        Ok(Self { grants, ..Self::default() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -186,7 +188,8 @@ impl Grants {
         guest: impl AsyncRead + AsyncWrite + Unpin,
         upstream: impl AsyncRead + AsyncWrite + Unpin,
     ) {
-        websocket::relay(guest, upstream, self.scrubber(), &websocket::Unwatched).await;
+        let memory = &self.socket_memory;
+        websocket::relay(guest, upstream, self.scrubber(), memory, &websocket::Unwatched).await;
     }
 
     fn scrubber(&self) -> &Arc<Scrubber> {

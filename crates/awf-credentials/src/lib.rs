@@ -22,6 +22,7 @@ mod scrub;
 mod secret;
 mod settings;
 mod target;
+mod watchdog;
 mod websocket;
 
 pub use credentials::Credentials;
@@ -40,3 +41,4 @@ pub use settings::{
     ApiProxySettings, FallbackStrategy, ModelFallback, ModelRouter, Platform, Pricing,
     ProviderFetch, RateLimiting, Settings, TargetSettings, Targets,
 };
+pub use watchdog::Watchdog;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use awf_credentials::Grants;
+use awf_credentials::{Grants, Watchdog};
 use awf_policy::{Denial, Grant, Policy, Route, Scheme, Target, Url};
 
 use tokio::sync::Semaphore;
@@ -14,7 +14,6 @@ use crate::names::Names;
 use crate::net::conn::Conn;
 use crate::net::dial::{Dialer, Upstream};
 use crate::net::pool::Pool;
-use crate::net::watchdog::Watchdog;
 use crate::refusal::Refusal;
 use crate::tls::{Authority, Trust};
 

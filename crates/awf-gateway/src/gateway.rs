@@ -170,7 +170,9 @@ async fn run(
     };
     let mut ignored = tokio::io::sink();
     tokio::select! {
-        _ = tokio::io::copy(&mut orders, &mut ignored) => Ok(()),
-        _ = chores => Ok(()),
+        _ = tokio::io::copy(&mut orders, &mut ignored) => {}
+        _ = chores => {}
     }
+    api.drain().await;
+    Ok(())
 }

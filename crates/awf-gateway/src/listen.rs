@@ -15,7 +15,6 @@ use crate::context::{Client, Context};
 use crate::layout::PROXY_ADDRESS;
 use crate::logs::journal::Visit;
 use crate::net::conn::Conn;
-use crate::net::watchdog::Watchdog;
 use crate::refusal::Refusal;
 use crate::tunnel::Opening;
 use crate::{proxy, tunnel};
@@ -70,7 +69,7 @@ impl Acceptor {
             return;
         }
         tokio::spawn(async move {
-            let client = Client { context, address, watchdog: Arc::new(Watchdog::new()) };
+            let client = Client { context, address, watchdog: Arc::default() };
             let mut conn = Conn::new(stream);
             let served = if local == PROXY_ADDRESS {
                 client.watchdog.guard(proxy::serve(&client, &mut conn)).await

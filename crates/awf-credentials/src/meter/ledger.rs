@@ -290,6 +290,17 @@ impl Ledger {
         self.exhausted.wait().await.clone()
     }
 
+    /// Resolves once no request is in flight.
+    pub(crate) async fn idle(&self) {
+        loop {
+            let settled = self.settled.notified();
+            if self.in_flight() == 0 {
+                return;
+            }
+            settled.await;
+        }
+    }
+
     pub(crate) fn in_flight(&self) -> usize {
         lock(&self.accounts).in_flight.len()
     }

@@ -17,7 +17,10 @@ use super::{
     upstream::Upstream,
     vet::{self, Head},
 };
-use crate::meter::{Reader, Ticket};
+use crate::{
+    Watchdog,
+    meter::{Reader, Ticket},
+};
 
 const MAX_BODY: usize = 10 << 20;
 /// A body that is too large is read this far, so that its sender gets to see the refusal.
@@ -58,7 +61,7 @@ impl Session {
         let target = &upstream.target;
         let (mut parts, body) = request.into_parts();
         // Read first, even to refuse: closing on an unread body can lose the response.
-        let (body, memory) = read_body(body, &self.proxy.memory).await?;
+        let (body, memory) = read_body(body, &self.proxy.memory, &self.watchdog).await?;
         let upgrade = parts.extensions.remove::<OnUpgrade>();
         let upgrade =
             upgrade.filter(|_| parts.method == "GET" && headers::is_websocket(&parts.headers));
@@ -144,7 +147,7 @@ impl Session {
             };
             headers::for_guest(&mut parts.headers, head.id.clone());
             headers::mark_websocket(&mut parts.headers);
-            tokio::spawn(self.relay_socket(upstream, head, [guest, provider], memory));
+            tokio::spawn(self.relay_socket(upstream, head, [guest, provider]));
             return Ok(Response::from_parts(parts, Reply::Whole(Bytes::new())));
         }
 
@@ -169,6 +172,7 @@ impl Session {
 async fn read_body(
     mut body: Incoming,
     memory: &Arc<Semaphore>,
+    watchdog: &Watchdog,
 ) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
     let too_large = || Refusal::new(413, "request_too_large", "the request's body is over 10 MiB");
     let declared = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
@@ -179,6 +183,8 @@ async fn read_body(
     let share = u32::try_from(most + OVERHEAD).expect("the limits are small");
     let permit = Arc::clone(memory).acquire_many_owned(share).await;
     let mut permit = permit.expect("the semaphore is never closed");
+    // Others may be waiting for this memory, so the whole body gets only the shorter wait.
+    watchdog.await_request();
 
     // Chunks are copied together as they come: each may pin a whole read buffer.
     let (mut whole, mut joined, mut size) = (None, Vec::new(), 0);
@@ -194,6 +200,7 @@ async fn read_body(
             joined.extend_from_slice(&chunk);
         }
     }
+    watchdog.progress();
     let unused = most.checked_sub(size).ok_or_else(too_large)?;
     drop(permit.split(unused));
     Ok((whole.unwrap_or_else(|| joined.into()), permit))

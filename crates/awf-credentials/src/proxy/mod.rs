@@ -5,6 +5,7 @@
 
 mod aliases;
 mod forward;
+mod guest;
 mod headers;
 mod inspect;
 mod reach;
@@ -17,21 +18,38 @@ mod status;
 mod upstream;
 mod vet;
 
-use std::{convert::Infallible, path::Path, sync::Arc, time::Instant};
+use std::{
+    convert::Infallible,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
-use tokio::{net::TcpStream, sync::Semaphore};
+use tokio::{
+    net::TcpStream,
+    sync::{Semaphore, SetOnce},
+};
 
 pub(crate) use self::{aliases::Aliases, refusal::Refusal};
-use self::{relay::Reply, route::PathRules, status::Metrics, upstream::Upstream};
+use self::{
+    guest::{Guest, Watched},
+    relay::Reply,
+    route::PathRules,
+    status::Metrics,
+    upstream::Upstream,
+};
 use crate::{
-    ApiProxySettings, Credentials, Egress, Error, Grants, Summary,
+    ApiProxySettings, Credentials, Egress, Error, Grants, Summary, Watchdog,
     meter::{Ledger, RateLimiter},
     provider::Provider,
 };
+
+/// How long the end of the run waits for the counts of the responses in flight.
+const LAST_WAIT: Duration = Duration::from_secs(2);
 
 /// Serves the five providers' ports for one run.
 pub struct ApiProxy {
@@ -43,6 +61,8 @@ pub struct ApiProxy {
     metrics: Metrics,
     memory: Arc<Semaphore>,
     grants: Arc<Grants>,
+    /// Set once the run is over.
+    ending: SetOnce<()>,
 }
 
 /// One connection from the guest.
@@ -50,6 +70,7 @@ struct Session {
     proxy: Arc<ApiProxy>,
     provider: Provider,
     egress: Arc<dyn Egress>,
+    watchdog: Watchdog,
 }
 
 impl ApiProxy {
@@ -67,6 +88,7 @@ impl ApiProxy {
             metrics: Metrics::new(),
             memory: Arc::new(Semaphore::new(forward::MEMORY)),
             grants: credentials.grants,
+            ending: SetOnce::new(),
             settings: settings.api_proxy,
         })
     }
@@ -83,13 +105,20 @@ impl ApiProxy {
             return;
         };
         stream.set_nodelay(true).ok();
-        let session = Arc::new(Session { proxy: self, provider, egress });
-        let service =
-            service_fn(|request| async { Ok::<_, Infallible>(session.answer(request).await) });
+        let stream = Guest::new(stream, Arc::clone(&self));
+        let watchdog = Watchdog::default();
+        let session = Arc::new(Session { proxy: self, provider, egress, watchdog });
+        let service = service_fn(|request| async {
+            session.watchdog.progress();
+            let response = session.answer(request).await;
+            Ok::<_, Infallible>(
+                response.map(|reply| Watched { reply, session: Arc::clone(&session) }),
+            )
+        });
         let connection =
             http1::Builder::new().writev(false).serve_connection(TokioIo::new(stream), service);
         // A connection that breaks is the guest's own affair.
-        connection.with_upgrades().await.ok();
+        session.watchdog.guard(connection.with_upgrades()).await;
     }
 
     /// The `--secret` grants.
@@ -101,6 +130,13 @@ impl ApiProxy {
     /// against a spent budget.
     pub async fn exhausted(&self) -> String {
         self.ledger.exhausted().await
+    }
+
+    /// For the end of the run: reads what the guest has left unread, and waits briefly for the
+    /// responses in flight to give their counts.
+    pub async fn drain(&self) {
+        self.ending.set(()).ok();
+        tokio::time::timeout(LAST_WAIT, self.ledger.idle()).await.ok();
     }
 
     /// For the end of the run: charges the requests still in flight, writes out the usage log,

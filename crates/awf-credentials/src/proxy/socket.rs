@@ -13,7 +13,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 
 use super::{
     Refusal, Session,
@@ -23,6 +23,7 @@ use super::{
     vet::{self, Head},
 };
 use crate::{
+    Watchdog,
     meter::{Event, Ticket, Work},
     websocket::{self, Watcher},
 };
@@ -36,6 +37,7 @@ struct Socket<'a> {
     /// Other messages that have been sent. An error is put down to one of these first, so that
     /// provoking one cannot cancel the charge for a response.
     unexplained: AtomicU64,
+    watchdog: Watchdog,
 }
 
 impl Session {
@@ -44,7 +46,6 @@ impl Session {
         upstream: Arc<Upstream>,
         head: Head,
         [guest, provider]: [OnUpgrade; 2],
-        _memory: OwnedSemaphorePermit,
     ) {
         let Ok((guest, provider)) = tokio::try_join!(guest, provider) else {
             return;
@@ -55,9 +56,13 @@ impl Session {
             head,
             awaited: watch::Sender::default(),
             unexplained: AtomicU64::new(0),
+            watchdog: Watchdog::default(),
         };
         let (guest, provider) = (TokioIo::new(guest), TokioIo::new(provider));
-        websocket::relay(guest, provider, upstream.scrubber(), &socket).await;
+        let memory = &self.proxy.grants.socket_memory;
+        let relay = websocket::relay(guest, provider, upstream.scrubber(), memory, &socket);
+        socket.watchdog.progress();
+        socket.watchdog.guard(relay).await;
     }
 }
 
@@ -95,10 +100,12 @@ fn accepted(ticket: Ticket) -> Ticket {
 
 impl Watcher for Socket<'_> {
     async fn outbound(&self, message: Bytes) -> Result<Bytes, String> {
+        self.watchdog.progress();
         self.vet(message).await.map_err(Refusal::into_event)
     }
 
     fn inbound(&self, message: &[u8]) {
+        self.watchdog.progress();
         let Some(event) = Event::parse(message) else {
             return;
         };

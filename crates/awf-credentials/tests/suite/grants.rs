@@ -155,3 +155,32 @@ fn a_host_is_known_by_its_canonical_spelling() {
     assert!(grants.intercepts("2001:db8::1", 443));
     assert!(!grants.intercepts("2001:db8::2", 443));
 }
+
+#[tokio::test]
+async fn websockets_share_a_bounded_memory() {
+    let grants = lend(&["A@git.test"], &[("A", TOKEN)]).unwrap().grants();
+    let open = || {
+        let ((guest, near), (far, server)) = (duplex(1 << 16), duplex(1 << 16));
+        let grants = grants.clone();
+        tokio::spawn(async move { grants.relay_websocket(near, far).await });
+        (guest, server)
+    };
+    let mut idle: Vec<_> = (0..50).map(|_| open()).collect();
+    // Most of a masked frame of 16 MiB.
+    let unfinished = [&[0x82, 0xff], &(16u64 << 20).to_be_bytes()[..], &vec![0; 15 << 20]].concat();
+    let mut large = Vec::new();
+    for has_room in [true, true, true, true, false] {
+        let (mut guest, server) = open();
+        assert_eq!(guest.write_all(&unfinished).await.is_ok(), has_room);
+        large.push((guest, server));
+    }
+    for (guest, server) in &mut idle {
+        server.write_all(b"\x81\x01a").await.unwrap();
+        assert_eq!(guest.read_u8().await.unwrap(), 0x81);
+    }
+
+    let (guest, mut server) = large.remove(0);
+    drop(guest);
+    server.read_to_end(&mut Vec::new()).await.unwrap();
+    assert!(open().0.write_all(&unfinished).await.is_ok(), "a closed socket frees its memory");
+}

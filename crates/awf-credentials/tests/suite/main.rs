@@ -9,3 +9,4 @@ mod reach;
 mod rig;
 mod scrubbing;
 mod sockets;
+mod stalls;

@@ -2,11 +2,11 @@
 
 use std::io;
 
+use awf_credentials::Watchdog;
 use bytes::BytesMut;
 
 use super::{MAX_HEAD, malformed};
 use crate::net::conn::{Reader, Writer};
-use crate::net::watchdog::Watchdog;
 
 /// How the end of a body is found.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,13 +3,13 @@
 use std::io;
 use std::time::Duration;
 
+use awf_credentials::Watchdog;
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
 use super::splice;
-use super::watchdog::Watchdog;
 
 const READ_BYTES: usize = 8 << 10;
 /// How long a closing connection keeps reading, so that its last words are not lost to a reset.

@@ -7,4 +7,3 @@ pub(crate) mod pool;
 pub(crate) mod resolve;
 mod splice;
 mod stub;
-pub(crate) mod watchdog;

@@ -4,11 +4,10 @@ use std::cell::RefCell;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use awf_credentials::Watchdog;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-
-use super::watchdog::Watchdog;
 
 const PIPE_BYTES: usize = 1 << 20;
 const SPARE_PIPES: usize = 8;

@@ -9,20 +9,24 @@ const IN_TRANSFER_SECONDS: u64 = 30 * 60;
 const LIFETIME_SECONDS: u64 = 8 * 60 * 60;
 
 /// One timer for a whole connection. Progress resets a counter, so it costs no clock reading.
-pub(crate) struct Watchdog {
+pub struct Watchdog {
     seconds_left: AtomicU64,
 }
 
-impl Watchdog {
-    pub fn new() -> Watchdog {
+impl Default for Watchdog {
+    fn default() -> Watchdog {
         Watchdog { seconds_left: BETWEEN_REQUESTS_SECONDS.into() }
     }
+}
 
+impl Watchdog {
     /// Starts the shorter wait, within which the whole head of a request must arrive.
+    #[inline]
     pub fn await_request(&self) {
         self.seconds_left.store(BETWEEN_REQUESTS_SECONDS, Relaxed);
     }
 
+    #[inline]
     pub fn progress(&self) {
         self.seconds_left.store(IN_TRANSFER_SECONDS, Relaxed);
     }
@@ -61,9 +65,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn silence_and_age_each_end_a_connection() {
-        assert_eq!(minutes_until_cut(&Watchdog::new(), pending::<()>()).await, 2);
+        assert_eq!(minutes_until_cut(&Watchdog::default(), pending::<()>()).await, 2);
 
-        let watchdog = Watchdog::new();
+        let watchdog = Watchdog::default();
         watchdog.progress();
         assert_eq!(minutes_until_cut(&watchdog, pending::<()>()).await, 30);
 

@@ -1,5 +1,9 @@
 //! Relays a WebSocket message by message, so that each can be checked, metered and scrubbed.
 
+mod memory;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use tokio::{
@@ -14,6 +18,7 @@ use tokio_tungstenite::{
     },
 };
 
+pub(crate) use self::memory::Memory;
 use crate::scrub::Scrubber;
 
 const MAX_MESSAGE: usize = 16 << 20;
@@ -45,17 +50,33 @@ pub(crate) async fn relay(
     guest: impl AsyncRead + AsyncWrite + Unpin,
     upstream: impl AsyncRead + AsyncWrite + Unpin,
     scrubber: &Scrubber,
+    memory: &Memory,
     watcher: &impl Watcher,
 ) {
+    let unfinished = [AtomicUsize::new(0), AtomicUsize::new(0)];
+    let [of_guest, of_upstream] = &unfinished;
+    let (Some(guest), Some(upstream)) =
+        (memory.guests.lend(guest, of_guest), memory.upstreams.lend(upstream, of_upstream))
+    else {
+        return;
+    };
     let config =
         WebSocketConfig::default().read_buffer_size(16 << 10).max_message_size(Some(MAX_MESSAGE));
     let guest = WebSocketStream::from_raw_socket(guest, Role::Server, Some(config)).await;
     let upstream = WebSocketStream::from_raw_socket(upstream, Role::Client, Some(config)).await;
     let (to_guest, mut from_guest) = guest.split();
     let (mut to_upstream, mut from_upstream) = upstream.split();
-    let to_guest = Mutex::new(to_guest);
+    let to_guest = Mutex::new(Some(to_guest));
     // The upstream is still read after the guest has gone, so a failure here ends nothing.
-    let tell_guest = |message| async { drop(to_guest.lock().await.send(message).await) };
+    let tell_guest = |message| async {
+        let mut to_guest = to_guest.lock().await;
+        if let Some(sink) = &mut *to_guest
+            && sink.send(message).await.is_err()
+        {
+            // It would keep every further message in its buffer.
+            *to_guest = None;
+        }
+    };
 
     let outbound = async {
         let mut farewell = None;
@@ -63,6 +84,7 @@ pub(crate) async fn relay(
             let is_text = message.is_text();
             let message = match message {
                 Message::Text(_) | Message::Binary(_) => {
+                    of_guest.store(0, Relaxed);
                     match watcher.outbound(message.into_data()).await {
                         Ok(data) => data_message(is_text, data),
                         Err(refusal) => {
@@ -93,6 +115,7 @@ pub(crate) async fn relay(
             let is_text = message.is_text();
             let message = match message {
                 Message::Text(_) | Message::Binary(_) => {
+                    of_upstream.store(0, Relaxed);
                     let data = scrubber.clean(message.into_data());
                     watcher.inbound(&data);
                     data_message(is_text, data)
