@@ -7,8 +7,6 @@ use std::{fs, io};
 use crate::error::{During, Result};
 use crate::git::{self, Layout};
 use crate::record::{Setup, remove_any};
-
-use crate::trees::read_anywhere;
 use crate::view;
 
 /// The absolute paths that live mode must mount read-only, in the workspace and in its git
@@ -16,6 +14,16 @@ use crate::view;
 ///
 /// What git would read but is missing is made empty, so that the guest cannot make its own.
 pub fn protected_paths(workspace: &Path) -> Result<Vec<PathBuf>> {
+    protected_paths_with(workspace, None, None)
+}
+
+/// Like [`protected_paths`], and also what the caller's global settings, or paths with `~`, name.
+pub fn protected_paths_with(
+    workspace: &Path,
+    home: Option<&Path>,
+    xdg_config_home: Option<&Path>,
+) -> Result<Vec<PathBuf>> {
+    let global = home.map(|home| git::files_run_globally(home, xdg_config_home));
     let layout = Layout::discover(workspace, None, &mut Vec::new());
     let mut directories = view::search(workspace, true, |_, _| false)?;
     directories.extend(layout.iter().map(|layout| layout.common.clone()));
@@ -45,8 +53,8 @@ pub fn protected_paths(workspace: &Path) -> Result<Vec<PathBuf>> {
         );
         let work_tree =
             directory.parent().filter(|_| directory.ends_with(".git")).unwrap_or(workspace);
-        let run = git::files_run_by(&directory, |path| read_anywhere(path, git::MAX_FILE_BYTES));
-        paths.extend(run.iter().map(|path| work_tree.join(path)));
+        let run = git::files_run_by(&directory, home);
+        paths.extend(run.iter().chain(global.iter().flatten()).map(|path| work_tree.join(path)));
     }
     let is_shared = |path: &PathBuf| {
         path != workspace

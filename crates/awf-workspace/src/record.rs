@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{During, Error, Result};
 use crate::outcome::Counts;
-use crate::path::HostPath;
+use crate::path::{HostPath, PathMap};
 use crate::trees::Trees;
 
 /// Opens every encoded part. Raise the number whenever a stored type changes.
-const FORMAT: &[u8] = b"awf-run 1\n";
+const FORMAT: &[u8] = b"awf-run 2\n";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Part {
@@ -86,8 +86,12 @@ pub(crate) struct Setup {
     pub repository: Option<(HostPath, HostPath)>,
     /// The git directories that had no `commondir` at launch.
     pub standalone: Vec<HostPath>,
-    /// `core.hooksPath` in the caller's global git settings.
-    pub global_hooks: Option<HostPath>,
+    /// The root of the work tree of each index that the guest saw with `skip-worktree` marks.
+    pub marked_indexes: PathMap<HostPath>,
+    /// What `~` means in git's settings.
+    pub home: Option<HostPath>,
+    /// What the caller's global git settings make git run or read as settings.
+    pub run_globally: Vec<HostPath>,
     pub notes: Vec<String>,
 }
 

@@ -164,7 +164,7 @@ impl Run {
     /// Carries out a plan under a journal. If that fails, it tries to leave the trees as they were.
     fn execute(&mut self, files: &Files, plan: Plan, unapplied: u64) -> Result<()> {
         let number = self.record.summary.journals.end;
-        let journals = [Journal::new(plan.steps, plan.settled, unapplied)];
+        let journals = [Journal::new(files, plan.steps, plan.settled, unapplied)];
         let journal = &journals[0];
         let opened = self.mark().and_then(|()| self.record.commit(Part::Journal(number), journal));
         let performed =

@@ -38,6 +38,8 @@ pub struct Begin {
     pub masked: Vec<PathBuf>,
     /// The caller's home. A repository there or above is never shared with the guest.
     pub home: Option<PathBuf>,
+    /// The caller's `$XDG_CONFIG_HOME`, where git finds global settings.
+    pub xdg_config_home: Option<PathBuf>,
     /// Look for nested repositories and their credentials everywhere, at the cost of a walk.
     pub search_whole_tree: bool,
     pub limits: Limits,

@@ -34,6 +34,7 @@ pub(crate) fn survey(begin: &Begin) -> Result<(Vec<PathBuf>, Setup)> {
     let mut setup = Setup {
         visible: host_paths(&begin.visible),
         masked: host_paths(&begin.masked),
+        home: begin.home.clone().map(HostPath),
         ..Setup::default()
     };
     let literal = begin.hide_paths.iter().map(|path| normalize(&workspace.join(path)));
@@ -55,7 +56,10 @@ pub(crate) fn survey(begin: &Begin) -> Result<(Vec<PathBuf>, Setup)> {
         setup.repository = Some((HostPath(repository.directory), HostPath(repository.work_tree)));
     }
     git::shield(&roots, git_directories, &mut setup);
-    setup.global_hooks = begin.home.as_deref().and_then(git::global_hooks_path).map(HostPath);
+    if let Some(home) = &begin.home {
+        setup.run_globally =
+            host_paths(&git::files_run_globally(home, begin.xdg_config_home.as_deref()));
+    }
 
     let nested =
         setup.hidden.iter().filter(|path| path.parent().is_some_and(|parent| setup.hides(parent)));
@@ -79,7 +83,8 @@ pub(crate) fn search(
         let dot_git = directory.join(".git");
         if dot_git.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             git_directories.push(dot_git);
-        } else if directory.extension().is_some_and(|extension| extension == "git") {
+        }
+        if git::is_git(&directory) {
             git_directories.push(directory.clone());
         }
         if budget == 0 || depth > MAX_DEPTH {

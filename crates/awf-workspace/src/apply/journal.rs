@@ -21,6 +21,8 @@ pub(crate) struct Journal {
     /// Names this apply's temporary files and marks its git locks. The guest cannot know it.
     pub token: String,
     pub steps: PathMap<Step>,
+    /// The packed values that the refs among the steps had before the apply.
+    pub packed_refs: PathMap<Vec<u8>>,
     pub settled: Vec<HostPath>,
     pub unapplied: u64,
 }
@@ -40,14 +42,20 @@ pub(crate) struct Remainder {
 
 impl Journal {
     /// Gives each file that the steps replace or remove a name to be kept under.
-    pub fn new(mut steps: PathMap<Step>, settled: Vec<HostPath>, unapplied: u64) -> Self {
+    pub fn new(
+        files: &Files,
+        mut steps: PathMap<Step>,
+        settled: Vec<HostPath>,
+        unapplied: u64,
+    ) -> Self {
         let token = format!("{:016x}", fastrand::u64(..));
         for (index, step) in steps.values_mut().enumerate() {
             if let Some(Node::File { blob, .. }) = &mut step.before {
                 *blob = Blob::Kept(format!("{token}-{index}"));
             }
         }
-        Self { token, steps, settled, unapplied }
+        let packed_refs = git::packed_values(&files.trees, &steps);
+        Self { token, steps, packed_refs, settled, unapplied }
     }
 
     /// The path, name and size of each kept file.
@@ -106,6 +114,9 @@ pub(crate) fn remainder(
         }
     }
     remainder.edited.reverse();
+    if direction == Direction::Back {
+        git::amend_undo(files, journals, &mut remainder)?;
+    }
     Ok(remainder)
 }
 

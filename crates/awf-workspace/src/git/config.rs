@@ -8,6 +8,11 @@ use std::ops::Range;
 
 use crate::text::Shown;
 
+/// Each key holds a copy of its header. The copies may be this many times the size of the file.
+const MAX_GROWTH: usize = 16;
+/// A small file gets the room of one this large.
+const MIN_ROOM_BYTES: usize = 4096;
+
 /// `section.subsection.name`. Only the subsection keeps its case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
@@ -54,6 +59,7 @@ pub(crate) fn parse(text: &[u8]) -> Option<Vec<Setting>> {
     let at = if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
     let mut parser = Parser { text, at };
     let (mut settings, mut header, mut start) = (Vec::new(), None, at);
+    let mut room = text.len().max(MIN_ROOM_BYTES).saturating_mul(MAX_GROWTH);
     while parser.at < text.len() {
         match parser.next() {
             b' ' | b'\t' | b'\r' => continue,
@@ -62,6 +68,7 @@ pub(crate) fn parse(text: &[u8]) -> Option<Vec<Setting>> {
             b'[' => header = Some(parser.header()?),
             first if first.is_ascii_alphabetic() => {
                 let (section, subsection) = header.clone()?;
+                room = room.checked_sub(section.len() + subsection.as_ref().map_or(0, Vec::len))?;
                 let (name, value) = parser.assignment(first)?;
                 let span = start..parser.at;
                 settings.push(Setting { key: Key { section, subsection, name }, value, span });

@@ -137,6 +137,15 @@ impl Index {
             && self.extension(b"link") == other.extension(b"link")
     }
 
+    /// The paths that the two stage differently.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Path> {
+        let [ours, theirs] = [self, other].map(|index| {
+            let staged = |entry: &'a Entry| (&entry.path, entry.word(6), &entry.object);
+            index.entries.iter().map(staged).collect::<BTreeSet<_>>()
+        });
+        ours.symmetric_difference(&theirs).map(|(path, ..)| from_bytes(path)).collect()
+    }
+
     /// Marks entries `skip-worktree`, and says whether any was not marked before.
     pub fn skip_where(&mut self, is_skipped: impl Fn(&Path) -> bool) -> bool {
         let mut marked = false;

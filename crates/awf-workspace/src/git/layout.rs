@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::pointers::Reach;
 use super::settings::MAX_CONFIG_BYTES;
 use super::{config, is_git_directory};
 use crate::path::from_bytes;
@@ -45,13 +46,15 @@ impl Layout {
         }
     }
 
-    fn at(work_tree: &Path) -> Option<Self> {
+    pub(super) fn at(work_tree: &Path) -> Option<Self> {
         let dot_git = work_tree.join(".git");
         let directory = match dot_git.symlink_metadata().ok()?.is_dir() {
             true => dot_git,
-            false => follow(&dot_git, "gitdir: ").or_else(|| dot_git.canonicalize().ok())?,
+            false => Reach::Anywhere
+                .follow(&dot_git, "gitdir: ")
+                .or_else(|| dot_git.canonicalize().ok())?,
         };
-        let common = follow(&directory.join("commondir"), "").unwrap_or_else(|| directory.clone());
+        let common = Reach::Anywhere.common_directory(&directory);
         let valid = is_git(&directory) && is_git(&common) && directory.starts_with(&common);
         valid.then(|| Self { work_tree: work_tree.to_owned(), directory, common })
     }
@@ -64,7 +67,9 @@ impl Layout {
         let dot_git = self.work_tree.join(".git");
         let owner = |path: &Path| path.metadata().ok().map(|metadata| metadata.uid());
         let names_back = self.common == dot_git
-            || follow(&self.directory.join("gitdir"), "").is_some_and(|path| path == dot_git)
+            || Reach::Anywhere
+                .follow(&self.directory.join("gitdir"), "")
+                .is_some_and(|path| path == dot_git)
             || self.configured_work_tree().is_some_and(|path| path == self.work_tree);
         names_back
             && owner(&self.common) == owner(workspace)
@@ -81,29 +86,15 @@ impl Layout {
     }
 }
 
-/// The path in a one-line file such as `.git` or `commondir`, after `prefix`.
-pub(crate) fn pointer<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path> {
-    let mut path = text.strip_prefix(prefix.as_bytes())?;
-    while let [rest @ .., b'\n' | b'\r'] = path {
-        path = rest;
-    }
-    (!path.is_empty() && !path.contains(&0)).then(|| from_bytes(path))
-}
-
-fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let text = read_anywhere(file, 8192)?;
-    file.parent()?.join(pointer(&text, prefix)?).canonicalize().ok()
-}
-
 /// Whether git reads a `config.worktree` in this git directory.
 pub(crate) fn reads_work_tree_config(directory: &Path) -> bool {
-    let common = follow(&directory.join("commondir"), "").unwrap_or_else(|| directory.to_owned());
+    let common = Reach::Anywhere.common_directory(directory);
     let settings = read_anywhere(&common.join("config"), MAX_CONFIG_BYTES)
         .and_then(|text| config::parse(&text));
     settings.into_iter().flatten().any(|setting| setting.key.is("extensions", "worktreeconfig"))
 }
 
-pub(super) fn is_git(directory: &Path) -> bool {
+pub(crate) fn is_git(directory: &Path) -> bool {
     is_git_directory(|name| directory.join(name).symlink_metadata().is_ok())
 }
 

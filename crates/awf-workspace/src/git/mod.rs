@@ -4,22 +4,26 @@ mod config;
 mod index;
 mod layout;
 mod objects;
+mod pointers;
 mod reconcile;
 mod refs;
 mod repositories;
 mod settings;
 mod shield;
+mod undo;
 
 use std::path::Path;
 
 pub(crate) use index::Index;
-pub(crate) use layout::{Layout, pointer, reads_work_tree_config, with_inner_directories};
+pub(crate) use layout::{Layout, is_git, reads_work_tree_config, with_inner_directories};
 pub(crate) use objects::staged_contents;
+pub(crate) use pointers::pointer;
 pub(crate) use reconcile::{reconcile, same_index};
 pub(crate) use repositories::{Repositories, is_sign};
 pub use settings::guest_git_config;
-pub(crate) use settings::{files_run_by, global_hooks_path, is_plain_config};
+pub(crate) use settings::{files_run_by, files_run_globally, is_plain_config};
 pub(crate) use shield::shield;
+pub(crate) use undo::{amend_undo, packed_values};
 
 use crate::path::bytes;
 
@@ -95,6 +99,19 @@ impl File {
             | [b"info", b"refs", _] => Self::Bookkeeping,
             _ => Self::Other,
         }
+    }
+
+    /// Whether a plan reads the guest's version.
+    pub fn is_inspected(self) -> bool {
+        !matches!(
+            self,
+            Self::Hook
+                | Self::OldRemote
+                | Self::Object
+                | Self::Lock
+                | Self::Bookkeeping
+                | Self::Other
+        )
     }
 
     /// Whether what the file says counts, not its bytes, so that the walk must keep a copy.

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit as inflate;
 
 use super::index::{hash_bytes, offset_number, take};
-use super::repositories::{common_directory, work_tree_of};
+use super::pointers::Reach;
+use super::repositories::work_tree_of;
 use super::{Index, MAX_FILE_BYTES};
 use crate::apply::plan::Inputs;
 use crate::path::bytes;
@@ -25,7 +26,7 @@ pub(crate) fn staged_contents(inputs: Inputs<'_>, path: &Path, limit: u64) -> Op
     let seen =
         inputs.base.entries.get(path).filter(|seen| !seen.fresh && seen.stamp.size <= limit)?;
     let (directory, work_tree) = work_tree_of(trees, inputs.setup, path)?;
-    let common = common_directory(trees, &directory);
+    let common = Reach::Within(trees).common_directory(&directory);
     let mut indexes = inputs.base.indexes.borrow_mut();
     let index = indexes.entry(directory.as_path().into()).or_insert_with(|| {
         let hash_bytes = hash_bytes(&trees.read(&common.join("config"), MAX_FILE_BYTES)?);

@@ -1,11 +1,11 @@
 //! Git's files are not merged by path: each kind has its own rule.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::config::{self, Key, Setting};
 use super::settings::{
-    MAX_CONFIG_BYTES, is_address, is_allowed, is_for_new_repositories, without_secrets,
+    MAX_CONFIG_BYTES, has_login, is_address, is_allowed, is_for_new_repositories, without_secrets,
 };
 use super::shield::{has_secrets, is_out_of_sight};
 use super::{File, Index, MAX_FILE_BYTES, Repositories, refs};
@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::node::{Node, Stamp, is_directory};
 use crate::path::{HostPath, from_bytes, take_subtree};
 use crate::planted;
-use crate::text::Shown;
+use crate::text::{Shown, list};
 
 pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> Result<()> {
     let Inputs { files, setup, set, .. } = draft.inputs;
@@ -25,11 +25,7 @@ pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> R
         // Git in the guest cannot see the other work trees, and so prunes them.
         take_subtree(&mut draft.changes, &part);
     }
-    for branch in sibling_branches {
-        if draft.changes.get(&branch).is_some_and(|change| change.after.is_some()) {
-            draft.withhold(&branch, "this branch is checked out in another work tree");
-        }
-    }
+    keep_shielded_settings(draft);
     let survives = |directory: &Path| {
         let replaced = directory
             .ancestors()
@@ -41,6 +37,14 @@ pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> R
         .filter(|&(path, on_host)| on_host && survives(path))
         .map(|(path, _)| path)
         .collect();
+    for branch in &sibling_branches {
+        let by_value = surviving.iter().any(|directory| {
+            branch.starts_with(directory.join("refs")) && refs::are_known(draft, directory)
+        });
+        if !by_value && draft.changes.get(branch).is_some_and(|change| change.after.is_some()) {
+            draft.withhold(branch, refs::CHECKED_OUT);
+        }
+    }
     let inside = draft.changes.keys().filter(|path| repositories.above(path).next().is_some());
     for path in inside.cloned().collect::<Vec<_>>() {
         if let Some((directory, file)) = repositories.above(&path).next() {
@@ -48,7 +52,9 @@ pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> R
             Reconciler { draft, repositories, directory, path: &path }.file(file, survives)?;
         }
     }
-    surviving.into_iter().try_for_each(|directory| refs::reconcile(draft, directory))?;
+    for directory in surviving {
+        refs::reconcile(draft, directory, &sibling_branches)?;
+    }
     note_exposed_secrets(draft, repositories);
     Ok(())
 }
@@ -66,6 +72,19 @@ pub(crate) fn same_index(files: &Files, path: &Path, one: &Node, other: &Node) -
             .filter_map(|length| Index::parse(&one, length).zip(Index::parse(&other, length)));
         parsed.any(|(one, other)| one.same_value(&other))
     }))
+}
+
+/// The guest saw these files without their credentials, so no copy that it made has them.
+fn keep_shielded_settings(draft: &mut Draft<'_>) {
+    let setup = draft.inputs.setup;
+    for (path, _) in &setup.overrides {
+        let after = draft.changes.get(path).map(|change| &change.after);
+        if after.is_some_and(|after| !matches!(after, Some(Node::File { .. })))
+            && !setup.marked_indexes.contains_key(path)
+        {
+            draft.withhold(path, "removing these git settings would lose their credentials");
+        }
+    }
 }
 
 /// The quick search at launch may miss a deeply nested repository. The walk does not.
@@ -188,6 +207,8 @@ impl Reconciler<'_, '_> {
         let sends_header = host.iter().any(|setting| {
             setting.key.is("http", "extraheader") && setting.key.subsection.is_none()
         });
+        let logins = host.iter().filter(|setting| is_shielded && has_login(setting));
+        let logins: BTreeSet<_> = logins.map(|setting| &setting.key).collect();
         let (mut taken, mut refused, mut conflict) = (Vec::new(), Vec::new(), base.is_none());
         for &key in guest_values
             .keys()
@@ -200,6 +221,7 @@ impl Reconciler<'_, '_> {
             }
             let judged = if guest.is_empty() { base } else { guest };
             let allowed = judged.iter().all(|setting| self.allows(setting))
+                && !logins.contains(key)
                 && !(sends_header && is_address(key))
                 && !(is_for_new_repositories(key) && versions.stamp.is_some());
             if allowed || self.draft.is_named(self.path) {
@@ -217,9 +239,7 @@ impl Reconciler<'_, '_> {
             }
         }
         if !refused.is_empty() {
-            let named: Vec<_> = refused.iter().take(8).map(ToString::to_string).collect();
-            let reason =
-                format!("git settings that are not on the allowlist: {}", named.join(", "));
+            let reason = refusal(refused, &logins);
             let after = self.draft.changes.get(self.path).and_then(|change| change.after.clone());
             self.draft.plan.withheld.insert(self.path.clone(), (after, reason));
         } else if versions.base.as_ref() == Some(&versions.host) {
@@ -262,9 +282,7 @@ impl Reconciler<'_, '_> {
         let Some(mut guest) = parse(&versions.guest) else { return Ok(()) };
         let (mut base, host) = (versions.base.as_deref().and_then(parse), parse(&versions.host));
         let mut rewritten = guest.has_offset_table();
-        if let (Some(_), Some((_, work_tree)), Some(host)) =
-            (setup.override_of(self.path), &setup.repository, &host)
-        {
+        if let (Some(work_tree), Some(host)) = (setup.marked_indexes.get(self.path), &host) {
             let was_skipped = |file: &Path| {
                 is_out_of_sight(&work_tree.join(file), files.trees.workspace(), setup)
             };
@@ -278,6 +296,9 @@ impl Reconciler<'_, '_> {
         if is_old(&base) || is_old(&host) {
             self.drop_change();
             return Ok(());
+        }
+        if let Some(base) = &base {
+            self.note_stale_files(base, &guest);
         }
         let untouched = self.draft.inputs.base.is_untouched(self.path, versions.stamp.as_ref());
         let (bytes, conflict) = match (&base, &host) {
@@ -298,6 +319,27 @@ impl Reconciler<'_, '_> {
         Ok(())
     }
 
+    /// A merge or checkout stages files that the guest cannot see, and so cannot update.
+    fn note_stale_files(&mut self, base: &Index, guest: &Index) {
+        let Inputs { files, setup, .. } = self.draft.inputs;
+        let own = setup.repository.as_ref().filter(|(directory, _)| **directory == *self.directory);
+        let root = setup.marked_indexes.get(self.path).or(own.map(|(_, root)| root));
+        let Some(root) = root.filter(|_| !base.is_split() && !guest.is_split()) else { return };
+        let stale: Vec<_> = base
+            .differences(guest)
+            .into_iter()
+            .filter(|file| is_out_of_sight(&root.join(file), files.trees.workspace(), setup))
+            .map(Path::to_owned)
+            .collect();
+        if !stale.is_empty() {
+            self.draft.plan.notes.insert(format!(
+                "The command changed git's index for files that it could not see, so these are out of date in {}: {}. Run `git restore` on them there, and remove any that git no longer tracks.",
+                root.display(),
+                list(&stale)
+            ));
+        }
+    }
+
     /// Puts the lines that the guest added to a reflog after those that the host added.
     fn log(&mut self) -> Result<()> {
         let base = self.draft.inputs.base;
@@ -316,6 +358,18 @@ impl Reconciler<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// Why the changes to these keys are withheld.
+fn refusal(keys: Vec<&Key>, logins: &BTreeSet<&Key>) -> String {
+    let (lossy, unlisted): (Vec<_>, Vec<_>) =
+        keys.into_iter().partition(|key| logins.contains(key));
+    let groups = [("would lose their login", lossy), ("are not on the allowlist", unlisted)];
+    let reasons = groups.iter().filter(|(_, keys)| !keys.is_empty()).map(|(why, keys)| {
+        let named: Vec<_> = keys.iter().take(8).map(ToString::to_string).collect();
+        format!("git settings that {why}: {}", named.join(", "))
+    });
+    reasons.collect::<Vec<_>>().join("; ")
 }
 
 fn by_key(settings: &[Setting]) -> BTreeMap<&Key, Vec<&Setting>> {

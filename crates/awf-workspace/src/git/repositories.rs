@@ -1,14 +1,16 @@
 //! Which directories are git's, before or after a change set.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::index::hash_bytes;
+use super::pointers::Reach;
 use super::settings::MAX_CONFIG_BYTES;
 use super::{File, is_git_directory, pointer};
 use crate::apply::plan::Draft;
 use crate::error::Result;
-use crate::path::{HostPath, PathMap, normalize};
+use crate::path::{HostPath, PathMap};
 use crate::record::Setup;
 use crate::trees::Trees;
 
@@ -22,6 +24,8 @@ pub(crate) fn is_sign(path: &Path) -> bool {
 pub(crate) struct Repositories {
     /// Each git directory, and whether the host has it as one already.
     directories: PathMap<bool>,
+    /// The answers of [`Self::hash_bytes`], by settings file, so that each is read once.
+    hash_bytes: RefCell<PathMap<usize>>,
 }
 
 impl Repositories {
@@ -46,7 +50,7 @@ impl Repositories {
                 directories.insert(directory.into(), is_git_directory(on_host));
             }
         }
-        Ok(Self { directories })
+        Ok(Self { directories, hash_bytes: RefCell::default() })
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&Path, bool)> {
@@ -64,19 +68,23 @@ impl Repositories {
             .filter_map(|directory| Some((directory, File::at(path.strip_prefix(directory).ok()?))))
     }
 
+    /// The git directory in whose `worktrees` this one stands.
+    pub fn holder_of<'a>(&self, directory: &'a Path) -> Option<&'a Path> {
+        let parent = directory.parent().filter(|parent| parent.ends_with("worktrees"))?;
+        parent.parent().filter(|holder| self.contains(holder))
+    }
+
     /// The length of object ids in a repository. Only a new one gets it from the guest.
     pub fn hash_bytes(&self, draft: &Draft<'_>, directory: &Path) -> usize {
         let files = draft.inputs.files;
-        let common = directory.ancestors().nth(2).filter(|common| {
-            self.contains(common) && directory.parent() == Some(&common.join("worktrees"))
-        });
-        let path = common.unwrap_or(directory).join("config");
+        let path = self.holder_of(directory).unwrap_or(directory).join("config");
         let from_guest = || {
             files.bytes(&path, draft.changes.get(&*path)?.after.as_ref()?, MAX_CONFIG_BYTES).ok()?
         };
-        hash_bytes(
-            &files.trees.read(&path, MAX_CONFIG_BYTES).or_else(from_guest).unwrap_or_default(),
-        )
+        *self.hash_bytes.borrow_mut().entry(HostPath(path.clone())).or_insert_with(|| {
+            let text = files.trees.read(&path, MAX_CONFIG_BYTES).or_else(from_guest);
+            hash_bytes(&text.unwrap_or_default())
+        })
     }
 
     /// The parts of git directories that belong to work trees outside the workspace, and the
@@ -87,14 +95,15 @@ impl Repositories {
         for (directory, _) in
             self.all().filter(|&(directory, on_host)| on_host && Some(directory) != own)
         {
-            let common = common_directory(trees, directory);
+            let common = Reach::Within(trees).common_directory(directory);
             if common != directory {
-                let work_tree = follow(trees, &directory.join("gitdir"), "");
+                let work_tree = Reach::Within(trees).follow(&directory.join("gitdir"), "");
                 if work_tree.is_some_and(|path| path.starts_with(trees.workspace())) {
                     continue;
                 }
                 parts.push(directory.to_owned());
-            } else if own.is_some_and(|own| common_directory(trees, own) == directory) {
+            } else if own.is_some_and(|own| Reach::Within(trees).common_directory(own) == directory)
+            {
                 let names = ["HEAD", "index", "config.worktree", "logs/HEAD", "modules"];
                 parts.extend(names.map(|name| directory.join(name)));
                 if !directory.ends_with(".git") {
@@ -110,14 +119,6 @@ impl Repositories {
     }
 }
 
-fn follow(trees: &Trees, file: &Path, prefix: &str) -> Option<PathBuf> {
-    Some(normalize(&file.parent()?.join(pointer(&trees.read(file, 8192)?, prefix)?)))
-}
-
-pub(super) fn common_directory(trees: &Trees, directory: &Path) -> PathBuf {
-    follow(trees, &directory.join("commondir"), "").unwrap_or_else(|| directory.to_owned())
-}
-
 /// The git directory and the root of the work tree that `path` is in.
 pub(super) fn work_tree_of(
     trees: &Trees,
@@ -129,7 +130,7 @@ pub(super) fn work_tree_of(
             let dot_git = root.join(".git");
             let directory = match trees.stamp(&dot_git).ok()??.is_directory() {
                 true => dot_git,
-                false => follow(trees, &dot_git, "gitdir: ")?,
+                false => Reach::Within(trees).follow(&dot_git, "gitdir: ")?,
             };
             Some((directory, root.to_owned()))
         });

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::MAX_FILE_BYTES;
 use super::config::{self, Key, Setting};
-use crate::path::{bytes, from_bytes, normalize};
+use crate::path::{from_bytes, normalize};
 use crate::trees::read_anywhere;
 
 pub(super) const MAX_CONFIG_BYTES: u64 = 4 << 20;
@@ -125,6 +126,11 @@ pub(super) fn without_secrets(settings: &[Setting]) -> Vec<Setting> {
     public.map(cleaned).collect()
 }
 
+/// Whether the value holds a login, which the guest did not see.
+pub(super) fn has_login(setting: &Setting) -> bool {
+    without_logins(setting.text()) != setting.text()
+}
+
 fn is_secret(key: &Key) -> bool {
     const WORDS: [&str; 7] =
         ["extraheader", "token", "password", "secret", "apikey", "api-key", "oauth"];
@@ -154,46 +160,80 @@ pub(super) fn without_logins(mut text: &[u8]) -> Vec<u8> {
 pub(super) fn included(file: &Path, setting: &Setting, home: Option<&Path>) -> Option<PathBuf> {
     let key = &setting.key;
     (key.is("include", "path") || key.is("includeif", "path")).then_some(())?;
-    let path = from_bytes(setting.text());
+    Some(normalize(&file.parent()?.join(expand(setting.text(), home)?)))
+}
+
+/// The path with the home directory in place of a leading `~`.
+fn expand(path: &[u8], home: Option<&Path>) -> Option<PathBuf> {
+    let path = from_bytes(path);
     match path.strip_prefix("~") {
         Ok(inner) => Some(home?.join(inner)),
-        Err(_) => Some(normalize(&file.parent()?.join(path))),
+        Err(_) => Some(path.to_owned()),
     }
 }
 
 /// The files and directories that a repository's settings make git run or read as settings.
 /// A relative one counts from the root of whichever work tree git runs in.
-pub(crate) fn files_run_by(
-    git_directory: &Path,
-    read: impl Fn(&Path) -> Option<Vec<u8>>,
-) -> Vec<PathBuf> {
-    const COMMANDS: &str = "fsmonitor sshcommand editor pager askpass gitproxy external command textconv \
-        clean smudge process driver cmd program helper uploadpack receivepack";
-    let mut queue = ["config", "config.worktree"].map(|name| git_directory.join(name)).to_vec();
+pub(crate) fn files_run_by(git_directory: &Path, home: Option<&Path>) -> Vec<PathBuf> {
+    files_named_in(["config", "config.worktree"].map(|name| git_directory.join(name)).into(), home)
+}
+
+/// Like [`files_run_by`], for the caller's global settings. Their own files are among them.
+pub(crate) fn files_run_globally(home: &Path, xdg_config_home: Option<&Path>) -> Vec<PathBuf> {
+    let files = global_files(home, xdg_config_home).to_vec();
+    [files_named_in(files.clone(), Some(home)), files].concat()
+}
+
+fn files_named_in(mut queue: Vec<PathBuf>, home: Option<&Path>) -> Vec<PathBuf> {
     let (mut found, mut seen) = (Vec::new(), Vec::new());
     while let Some(file) = queue.pop() {
-        for setting in read(&file).and_then(|text| config::parse(&text)).unwrap_or_default() {
-            let (key, value) = (&setting.key, setting.text());
-            if let Some(path) = included(&file, &setting, None).filter(|path| !seen.contains(path))
+        let text = read_anywhere(&file, MAX_FILE_BYTES);
+        for setting in text.and_then(|text| config::parse(&text)).unwrap_or_default() {
+            if let Some(path) = included(&file, &setting, home).filter(|path| !seen.contains(path))
             {
                 seen.push(path.clone());
                 queue.push(path);
-            } else if key.is("core", "hookspath") {
-                found.push(from_bytes(value).to_owned());
-            } else if (key.section == "alias" && value.starts_with(b"!"))
-                || COMMANDS.split(' ').any(|name| name == key.name)
-            {
-                let words = value.split(|byte| b" \t\"'!;&|()=".contains(byte));
-                let is_script = |word: &&[u8]| {
-                    let is_name = word.last().is_some_and(u8::is_ascii_alphanumeric);
-                    is_name && word.iter().any(|byte| matches!(byte, b'/' | b'.'))
-                };
-                found.extend(words.filter(is_script).map(|word| from_bytes(word).to_owned()));
+            } else if setting.key.is("core", "hookspath") && !setting.text().is_empty() {
+                found.extend(expand(setting.text(), home));
+            } else if is_command(&setting) {
+                found.extend(scripts_in(setting.text(), home));
             }
         }
     }
     found.extend(seen);
     found
+}
+
+fn is_command(setting: &Setting) -> bool {
+    const COMMANDS: &str = "fsmonitor sshcommand editor pager askpass gitproxy external command textconv \
+        clean smudge process driver cmd program helper uploadpack receivepack difffilter";
+    let key = &setting.key;
+    key.section == "pager"
+        || (matches!(key.section.as_str(), "alias" | "submodule")
+            && setting.text().starts_with(b"!"))
+        || COMMANDS.split(' ').any(|name| name == key.name)
+}
+
+/// The words of a shell command that may name a file.
+fn scripts_in(command: &[u8], home: Option<&Path>) -> Vec<PathBuf> {
+    let words = command.split(|byte| b" \t\n\"'!;&|()=".contains(byte));
+    let is_script = |word: &&[u8]| {
+        let is_name = word.last().is_some_and(u8::is_ascii_alphanumeric);
+        is_name && word.iter().any(|byte| matches!(byte, b'/' | b'.'))
+    };
+    let paths = words.filter(is_script).filter_map(|word| {
+        match word.strip_prefix(b"$HOME/").or(word.strip_prefix(b"${HOME}/")) {
+            Some(inner) => Some(home?.join(from_bytes(inner))),
+            None => expand(word, home),
+        }
+    });
+    // `cd ~/project` does not run the project.
+    paths.filter(|path| path.is_relative() || !path.join(".git").exists()).collect()
+}
+
+fn global_files(home: &Path, xdg_config_home: Option<&Path>) -> [PathBuf; 2] {
+    let config_home = xdg_config_home.map_or_else(|| home.join(".config"), Path::to_owned);
+    [config_home.join("git/config"), home.join(".gitconfig")]
 }
 
 /// The caller's global settings, with unconditional includes in their places.
@@ -209,21 +249,11 @@ fn global(home: &Path, xdg_config_home: Option<&Path>) -> Vec<Setting> {
             }
         }
     }
-    let config_home = xdg_config_home.map_or_else(|| home.join(".config"), Path::to_owned);
     let mut all = Vec::new();
-    for file in [config_home.join("git/config"), home.join(".gitconfig")] {
+    for file in global_files(home, xdg_config_home) {
         load(&file, home, 0, &mut all);
     }
     all
-}
-
-/// Where the caller's global settings send git for the hooks of every repository.
-pub(crate) fn global_hooks_path(home: &Path) -> Option<PathBuf> {
-    let setting =
-        global(home, None).into_iter().rfind(|setting| setting.key.is("core", "hookspath"))?;
-    let path = from_bytes(setting.text());
-    let path = path.strip_prefix("~").map_or_else(|_| path.to_owned(), |inner| home.join(inner));
-    (!bytes(&path).is_empty()).then_some(path)
 }
 
 /// The guest's `~/.gitconfig`: the harmless part of the caller's global settings.

@@ -1,12 +1,13 @@
 //! The versions of git's files that the guest sees in place of the real ones.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_bytes::ByteBuf;
 
 use super::layout::is_git;
 use super::settings::{MAX_CONFIG_BYTES, included, without_logins, without_secrets};
-use super::{Index, MAX_FILE_BYTES, config, with_inner_directories};
+use super::{Index, Layout, MAX_FILE_BYTES, config, with_inner_directories};
 use crate::path::{HostPath, from_bytes};
 use crate::record::Setup;
 use crate::trees::read_anywhere;
@@ -37,7 +38,7 @@ pub(crate) fn shield(roots: &[PathBuf], git_directories: Vec<PathBuf>, setup: &m
         let Some(text) = read_anywhere(&file, MAX_FILE_BYTES) else { continue };
         let settings = config::parse(&text);
         for setting in settings.iter().flatten() {
-            queue.extend(included(&file, setting, None));
+            queue.extend(included(&file, setting, setup.home.as_deref()));
             if setting.key.is("credential", "helper") || setting.key.is("http", "cookiefile") {
                 // `store --file=PATH` keeps its passwords there, counted from the work tree.
                 let last =
@@ -54,7 +55,11 @@ pub(crate) fn shield(roots: &[PathBuf], git_directories: Vec<PathBuf>, setup: &m
             setup.overrides.push((HostPath(file), ByteBuf::from(text)));
         }
     }
-    setup.overrides.extend(sparse_index(&roots[0], setup));
+    for layout in partly_seen(&roots[0], setup) {
+        if roots.iter().any(|root| layout.directory.starts_with(root)) {
+            mark_index(&layout, &roots[0], setup);
+        }
+    }
 }
 
 /// Whether the text of a settings file holds something that the guest should not see.
@@ -67,17 +72,34 @@ pub(super) fn is_out_of_sight(file: &Path, workspace: &Path, setup: &Setup) -> b
     !file.starts_with(workspace) || setup.hides(file)
 }
 
-/// The index with the files out of sight marked `skip-worktree`, as in a sparse checkout.
-fn sparse_index(workspace: &Path, setup: &Setup) -> Option<(HostPath, ByteBuf)> {
-    let (directory, work_tree) = setup.repository.as_ref()?;
-    let path = directory.join("index");
-    if (**work_tree == *workspace && setup.hidden.is_empty()) || setup.hides(&path) {
-        return None;
+/// The work trees of which the guest sees only a part, outermost first.
+fn partly_seen(workspace: &Path, setup: &Setup) -> Vec<Layout> {
+    let above_hidden = setup.hidden.iter().flat_map(|path| path.ancestors().skip(1));
+    let mut roots: BTreeSet<_> = above_hidden.filter(|root| root.starts_with(workspace)).collect();
+    roots
+        .extend(setup.repository.iter().map(|(_, root)| &**root).filter(|root| *root != workspace));
+    roots.into_iter().filter_map(Layout::at).collect()
+}
+
+/// Gives the guest an index with the files out of sight marked `skip-worktree`, as in a sparse
+/// checkout.
+fn mark_index(layout: &Layout, workspace: &Path, setup: &mut Setup) {
+    let Layout { work_tree, directory, common } = layout;
+    let path = HostPath(directory.join("index"));
+    if setup.hides(&path) || setup.marked_indexes.contains_key(&path) {
+        return;
     }
-    let common = directory.ancestors().find(|path| path.join("objects").is_dir())?;
-    let hash_bytes =
-        super::index::hash_bytes(&read_anywhere(&common.join("config"), MAX_CONFIG_BYTES)?);
-    let mut index = Index::parse(&read_anywhere(&path, MAX_FILE_BYTES)?, hash_bytes)?;
-    let marked = index.skip_where(|file| is_out_of_sight(&work_tree.join(file), workspace, setup));
-    (marked && !index.is_split()).then(|| (HostPath(path), ByteBuf::from(index.to_bytes())))
+    let settings = read_anywhere(&common.join("config"), MAX_CONFIG_BYTES).unwrap_or_default();
+    let index = read_anywhere(&path, MAX_FILE_BYTES)
+        .and_then(|bytes| Index::parse(&bytes, super::index::hash_bytes(&settings)));
+    let Some(mut index) = index else { return };
+    if index.is_split() {
+        setup.notes.push(format!(
+            "{} has a split index, so the command's git took any tracked file that it could not see for deleted. Check its commits, and run `git update-index --no-split-index` there before the next run.",
+            work_tree.display()
+        ));
+    } else if index.skip_where(|file| is_out_of_sight(&work_tree.join(file), workspace, setup)) {
+        setup.overrides.push((path.clone(), ByteBuf::from(index.to_bytes())));
+        setup.marked_indexes.insert(path, HostPath(work_tree.clone()));
+    }
 }

@@ -15,6 +15,8 @@ use crate::path::{HostPath, from_bytes, normalize};
 use crate::text::Shown;
 
 const MAX_POINTER_BYTES: u64 = 8192;
+/// How much of the guest's git files one plan reads. Holes and hard links cost the guest nothing.
+const MAX_INSPECTED_BYTES: u64 = 2 * git::MAX_FILE_BYTES;
 
 /// Whether a symlink at the relative `path` makes a tool run what it points to.
 pub(crate) fn is_run_through(path: &Path, git_file: Option<File>) -> bool {
@@ -39,6 +41,7 @@ pub(crate) fn is_work_tree(
 /// Moves planted code from the draft's changes to its withheld ones. Git's settings are left to
 /// [`git::reconcile`], which lets them through one by one.
 pub(crate) fn withhold(draft: &mut Draft<'_>, repositories: &Repositories) -> Result<()> {
+    withhold_past_budget(draft, repositories);
     let judge = Judge::new(draft, repositories);
     let mut found = Vec::new();
     for (path, change) in &draft.changes {
@@ -62,6 +65,25 @@ pub(crate) fn withhold(draft: &mut Draft<'_>, repositories: &Repositories) -> Re
     Ok(())
 }
 
+/// Withholds the largest of the files that would be read, until the rest fit the budget.
+fn withhold_past_budget(draft: &mut Draft<'_>, repositories: &Repositories) {
+    let mut sizes = Vec::new();
+    for (path, change) in &draft.changes {
+        if let Some(Node::File { size: size @ ..=git::MAX_FILE_BYTES, .. }) = change.after {
+            let readers = repositories.above(path).filter(|(_, file)| file.is_inspected());
+            sizes.extend(readers.map(|_| (size, path.clone())));
+        }
+    }
+    sizes.sort();
+    let mut total = 0;
+    for (size, path) in sizes {
+        total += size;
+        if total > MAX_INSPECTED_BYTES {
+            draft.withhold(&path, "the command changed more of git's files than can be checked");
+        }
+    }
+}
+
 struct Judge<'a> {
     draft: &'a Draft<'a>,
     repositories: &'a Repositories,
@@ -74,31 +96,29 @@ struct Judge<'a> {
 impl<'a> Judge<'a> {
     fn new(draft: &'a Draft<'a>, repositories: &'a Repositories) -> Self {
         let Inputs { files, base, setup, .. } = draft.inputs;
-        let mut run: Vec<_> = setup.global_hooks.iter().map(|path| path.to_path_buf()).collect();
-        for (directory, _) in repositories.all().filter(|(_, on_host)| *on_host) {
-            run.extend(git::files_run_by(directory, |path| {
-                files.trees.read(path, git::MAX_FILE_BYTES)
-            }));
-        }
-        let (mut run_at, relative): (Vec<_>, Vec<_>) =
-            run.into_iter().partition(|path| path.is_absolute());
+        let mut run: Vec<_> = setup.run_globally.iter().map(|path| path.to_path_buf()).collect();
         let own_root = setup.repository.as_ref().map_or(files.trees.workspace(), |(_, root)| root);
-        run_at.extend(relative.iter().map(|path| normalize(&own_root.join(path))));
+        let mut roots = vec![own_root];
+        for (directory, _) in repositories.all().filter(|(_, on_host)| *on_host) {
+            run.extend(git::files_run_by(directory, setup.home.as_deref()));
+            roots.extend(directory.parent().filter(|_| directory.ends_with(".git")));
+        }
+        run.sort();
+        run.dedup();
+        let (mut named, relative): (Vec<_>, Vec<_>) =
+            run.into_iter().partition(|path| path.is_absolute());
+        named.extend(roots.iter().flat_map(|root| relative.iter().map(|path| root.join(path))));
+        named.extend(base.running_links.iter().map(|path| path.to_path_buf()));
+        let mut run_at: Vec<_> = named.iter().flat_map(|path| links::way_on_host(path)).collect();
         // A hook in a configured directory may itself be a symlink.
-        let inner = run_at.iter().flat_map(|path| {
-            files.trees.names(path).into_iter().flatten().map(|name| path.join(name))
+        let inner = named.iter().filter(|path| !path.ends_with(".git")).flat_map(|path| {
+            std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path())
         });
-        let links = base
-            .running_links
-            .iter()
-            .map(|path| path.to_path_buf())
-            .chain(inner)
-            .chain(run_at.iter().cloned());
-        let targets: Vec<_> =
-            links.filter_map(|link| links::resolve(draft, Path::new("/"), &link)).collect();
-        run_at.extend(targets);
+        run_at.extend(inner.flat_map(|path| links::way_on_host(&path)));
         run_at.retain(|path| {
-            !files.trees.workspace().starts_with(path) && !repositories.contains(path)
+            files.trees.roots().any(|root| path.starts_with(root) || root.starts_with(path))
+                && !files.trees.workspace().starts_with(path)
+                && !repositories.contains(path)
         });
         run_at.sort();
         run_at.dedup();
@@ -171,7 +191,8 @@ impl<'a> Judge<'a> {
         }
         let Some(place) = links::resolve_untrusted(self.draft, path.parent()?, target) else {
             // A link that leads only to itself leads nowhere.
-            let is_loop = links::resolve(self.draft, path.parent()?, target).is_none();
+            let is_loop = !links::climbs_back(target)
+                && links::resolve(self.draft, path.parent()?, target).is_none();
             return (!is_loop)
                 .then(|| format!("a symlink to {}, which may lead anywhere", Shown::path(target)));
         };
@@ -241,10 +262,7 @@ impl<'a> Judge<'a> {
         let is_safe = match file {
             File::CommonDir => git::pointer(&text, "")
                 .and_then(|target| leads_to(directory, target))
-                .is_some_and(|common| {
-                    self.repositories.contains(&common)
-                        && directory.parent() == Some(&common.join("worktrees"))
-                }),
+                .is_some_and(|common| self.repositories.holder_of(directory) == Some(&common)),
             File::WorkTreeLink => git::pointer(&text, "")
                 .and_then(Path::parent)
                 .is_some_and(|root| is_work_tree(self.draft, self.repositories, directory, root)),

@@ -8,5 +8,6 @@ mod git;
 mod hostile;
 mod planted;
 mod records;
+mod repositories;
 mod script;
 mod world;

@@ -1,6 +1,6 @@
 //! Code that the guest leaves for the host to run.
 
-use awf_workspace::{Side, Status};
+use awf_workspace::{Begin, CopyBack, Side, Status};
 
 use crate::world::World;
 
@@ -234,4 +234,74 @@ fn live_mode_sets_aside_a_planted_commondir() {
     let outcome = transaction.finish(awf_workspace::CopyBack::Apply, 0).unwrap();
     assert!(outcome.to_string().starts_with("Withheld"), "{outcome}");
     assert_eq!(world.host("git rev-parse --git-common-dir"), ".git");
+}
+
+#[test]
+fn every_hop_of_the_hosts_symlinks_is_protected() {
+    let direct = "mkdir s; echo true >s/pc; chmod +x s/pc; ln -s ../../s/pc .git/hooks/pre-commit";
+    let unlink = "rm .git/hooks/pre-commit; cp evil .git/hooks/pre-commit; cp evil s/pc";
+    assert_withheld(direct, unlink, COMMIT, "s/pc");
+    assert_withheld(direct, "ln -sf ../evil s/pc", COMMIT, "s/pc");
+    let chain = format!("{direct}; mv s/pc s/end; ln -s end s/pc");
+    assert_withheld(&chain, "rm s/pc; cp evil s/pc", COMMIT, "s/pc");
+    assert_withheld(&chain, "cp evil s/end", COMMIT, "s/end");
+    assert_eq!(World::repository(&chain).run("echo >s/other").withheld, []);
+}
+
+#[test]
+fn what_global_settings_and_paths_from_home_run_is_withheld() {
+    let scripts = "ln -s ../workspace ../home/proj; mkdir s; echo true >s/pre-commit; chmod +x s/*";
+    for (setup, trigger) in [
+        ("git config core.hooksPath '~/proj/s'", COMMIT),
+        ("mkdir -p ~/.config/git; git config -f ~/.config/git/config core.hooksPath s", COMMIT),
+        ("git config --global alias.lint '!./s/pre-commit'", "git lint"),
+        ("git config --global pager.log ./s/pre-commit", "$(git config pager.log)"),
+    ] {
+        let setup = format!("{scripts}; {setup}");
+        assert_withheld(&setup, "cp evil s/pre-commit", trigger, "s/pre-commit");
+    }
+    let include = format!("{scripts}; git config include.path '~/proj/local.inc'");
+    assert_withheld(&include, "git config -f local.inc core.fsmonitor $E", COMMIT, "local.inc");
+
+    let world = World::repository(&format!(
+        "{scripts}; git config --global alias.go '!cd ~/proj'
+         mkdir -p ../xdg/git; git config -f ../xdg/git/config core.hooksPath s"
+    ));
+    assert_eq!(world.run("echo 1 >s/pre-commit; echo 2 >a").withheld, []);
+    let (home, xdg) = (world.outside("home"), world.outside("xdg"));
+    let live = awf_workspace::protected_paths_with(&world.workspace, Some(&home), Some(&xdg));
+    assert!(live.unwrap().contains(&world.path("s")));
+    let begin = Begin { xdg_config_home: Some(xdg), ..world.begin() };
+    let outcome = world.guest_with(begin, "echo 2 >s/pre-commit").finish(CopyBack::Apply);
+    assert!(outcome.withholds("s/pre-commit"), "{outcome}");
+}
+
+#[test]
+fn a_loop_does_not_excuse_climbing_back() {
+    let world = World::new("");
+    let outcome = world.run("ln -s l l; ln -s l/../../outside.txt x");
+    assert!(outcome.withholds("x") && world.has("l"), "{outcome}");
+}
+
+#[test]
+fn settings_that_unfold_past_their_size_are_withheld() {
+    let world = World::repository("");
+    let plant = |length: usize| {
+        let name = "b".repeat(length);
+        world.run(&format!(
+            "echo '[branch \"{name}\"]' >>.git/config; yes rebase | head -2000 >>.git/config"
+        ))
+    };
+    assert!(plant(20_000).withheld[0].reason.contains("cannot be checked"));
+    assert_eq!(plant(20).withheld, []);
+}
+
+#[test]
+fn a_plan_reads_only_so_much_of_gits_files() {
+    let world = World::repository("");
+    let outcome =
+        world.run("for n in $(seq 40); do truncate -s 171M .git/sharedindex.$n; done; git tag v1");
+    let unread = outcome.withheld.iter().filter(|found| found.reason.contains("can be checked"));
+    assert_eq!((unread.count(), outcome.withheld.len()), (38, 40), "{outcome}");
+    assert_eq!(world.host("git tag"), "v1");
 }

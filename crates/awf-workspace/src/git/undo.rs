@@ -1,0 +1,174 @@
+//! What undo must know about git: a ref may have been packed since, and half a repository is none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use awf_changes::Attributes;
+
+use super::{MAX_FILE_BYTES, is_git, refs};
+use crate::apply::journal::{Journal, Remainder, histories};
+use crate::apply::{Role, Step};
+use crate::content::Files;
+use crate::error::Result;
+use crate::node::{Node, is_directory};
+use crate::path::{HostPath, PathMap, take_subtree};
+use crate::trees::Trees;
+use crate::walk::now;
+
+/// What `packed-refs` says now of the refs that these steps write or remove.
+pub(crate) fn packed_values(trees: &Trees, steps: &PathMap<Step>) -> PathMap<Vec<u8>> {
+    let mut values = PathMap::new();
+    for (directory, names) in refs_among(steps.iter()) {
+        let text = trees.read(&directory.join("packed-refs"), MAX_FILE_BYTES);
+        let mut packed = refs::unpack(directory, &text.unwrap_or_default());
+        values.extend(
+            names.into_iter().filter_map(|name| Some((name.clone(), packed.remove(&name.0)?))),
+        );
+    }
+    values
+}
+
+/// Corrects an undo that was worked out file by file.
+pub(crate) fn amend_undo(
+    files: &Files,
+    journals: &[Journal],
+    remainder: &mut Remainder,
+) -> Result<()> {
+    let histories = histories(journals);
+    let mut undo = Undo { files, journals, histories: &histories, remainder };
+    for (directory, names) in refs_among(histories.iter().map(|(path, steps)| (*path, steps[0]))) {
+        // If the run wrote `packed-refs`, any later packing shows as an edit of that file.
+        if !histories.contains_key(&HostPath(directory.join("packed-refs"))) {
+            undo.restore_refs(directory, names)?;
+        }
+    }
+    for (path, history) in &histories {
+        if path.ends_with("HEAD")
+            && history[0].before.is_none()
+            && let Some(directory) = path.parent().filter(|directory| is_git(directory))
+        {
+            undo.keep_if_used(directory)?;
+        }
+    }
+    Ok(())
+}
+
+/// The loose refs among the steps, by git directory.
+fn refs_among<'a>(
+    steps: impl Iterator<Item = (&'a HostPath, &'a Step)>,
+) -> BTreeMap<&'a Path, Vec<&'a HostPath>> {
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for (path, step) in steps.filter(|(_, step)| step.role == Role::Locked) {
+        let holders = path.ancestors().skip(1).filter(|holder| holder.ends_with("refs"));
+        if !is_directory(step.before.as_ref())
+            && let Some(directory) = holders.filter_map(Path::parent).find(|path| is_git(path))
+        {
+            found.entry(directory).or_default().push(path);
+        }
+    }
+    found
+}
+
+struct Undo<'a> {
+    files: &'a Files,
+    journals: &'a [Journal],
+    histories: &'a BTreeMap<&'a HostPath, Vec<&'a Step>>,
+    remainder: &'a mut Remainder,
+}
+
+impl Undo<'_> {
+    /// Goes by value for the refs that have been packed since the apply.
+    fn restore_refs(&mut self, directory: &Path, names: Vec<&HostPath>) -> Result<()> {
+        let (files, packed) = (self.files, directory.join("packed-refs"));
+        let packed_entry = files.trees.current(&packed)?;
+        let text = files.trees.read(&packed, MAX_FILE_BYTES).unwrap_or_default();
+        let (values, mut deleted) = (refs::unpack(directory, &text), BTreeSet::new());
+        for name in names {
+            let journal = self.journals.iter().find(|journal| journal.steps.contains_key(name));
+            let packed_then = journal.and_then(|journal| journal.packed_refs.get(name));
+            let packed_now = values.get(&name.0);
+            let (stamp, current) = files.trees.current(name)?.unzip();
+            if packed_now == packed_then && (current.is_some() || packed_now.is_none()) {
+                continue;
+            }
+            let value = |node: &Option<Node>, packed| -> Result<_> {
+                let read = |node| files.bytes(name, node, MAX_FILE_BYTES);
+                Ok(refs::value(node.as_ref().map_or(Ok(None), read)?.as_deref(), packed))
+            };
+            let history = &self.histories[name];
+            let (first, last) = (history[0], history[history.len() - 1]);
+            // An interrupted apply may not have kept the old file yet.
+            let Ok(original) = value(&first.before, packed_then) else { continue };
+            let present = value(&current, packed_now)?;
+            self.remainder.steps.remove(name);
+            self.remainder.edited.retain(|path| path != name);
+            if present == original {
+                continue;
+            } else if present != value(&last.after, None)? || is_directory(current.as_ref()) {
+                self.note_edit(name);
+                continue;
+            }
+            let after = first.before.clone().or_else(|| original.as_deref().map(refs::loose_file));
+            if after.is_some() {
+                self.keep_parents(name)?;
+            } else {
+                deleted.insert(&name.0);
+            }
+            if after.is_some() || current.is_some() {
+                let step = Step { before: current, after, stamp, ..first.clone() };
+                self.remainder.steps.insert(name.clone(), step);
+            }
+        }
+        if let Some((stamp, before)) = packed_entry.filter(|_| !deleted.is_empty()) {
+            let attributes = Attributes { mtime: now(), ..stamp.attributes };
+            let after = Some(Node::inline(attributes, refs::without(directory, &text, &deleted)));
+            let (before, stamp) = (Some(before), Some(stamp));
+            let step = Step { before, after, stamp, role: Role::PackedRefs, from_base: false };
+            self.remainder.steps.insert(HostPath(packed), step);
+        }
+        Ok(())
+    }
+
+    /// Leaves the whole of a git directory that the run made, if the user has edited or added to it.
+    fn keep_if_used(&mut self, directory: &Path) -> Result<()> {
+        let is_edited = self.remainder.edited.iter().any(|path| path.starts_with(directory));
+        let has_additions = self.remainder.steps.get(directory).is_some_and(|step| {
+            let history = &self.histories[&HostPath::from(directory)];
+            is_directory(step.after.as_ref()) && !is_directory(history[0].before.as_ref())
+        });
+        if is_edited || has_additions {
+            take_subtree(&mut self.remainder.steps, directory);
+            self.keep_parents(directory)?;
+            self.note_edit(directory);
+        }
+        Ok(())
+    }
+
+    /// Sees to it that the directories above `path` are there after the undo.
+    fn keep_parents(&mut self, path: &Path) -> Result<()> {
+        let trees = &self.files.trees;
+        for parent in path.ancestors().skip(1).take_while(|parent| trees.contains(parent)) {
+            let planned = self.remainder.steps.get(parent).map(|step| &step.after);
+            if planned.is_some_and(|after| is_directory(after.as_ref())) {
+                continue;
+            }
+            if self.remainder.steps.remove(parent).is_some_and(|step| step.after.is_some()) {
+                self.note_edit(parent);
+            }
+            if trees.stamp(parent)?.is_none() {
+                let after = Some(Node::Directory(Attributes { mode: 0o755, mtime: now() }));
+                let step =
+                    Step { before: None, after, stamp: None, role: Role::Plain, from_base: false };
+                self.remainder.steps.insert(parent.into(), step);
+            }
+        }
+        Ok(())
+    }
+
+    fn note_edit(&mut self, path: &Path) {
+        let path = HostPath::from(path);
+        if let Err(position) = self.remainder.edited.binary_search(&path) {
+            self.remainder.edited.insert(position, path);
+        }
+    }
+}

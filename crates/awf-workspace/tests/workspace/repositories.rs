@@ -1,0 +1,123 @@
+//! What the host's repositories hold survives a run and its undo.
+
+use awf_workspace::{Begin, CopyBack, Error};
+
+use crate::world::World;
+
+const COMMIT: &str = "git commit -q --allow-empty -m";
+const LOGIN: &str = "https://u:SECRET@example.test/r";
+
+#[test]
+fn undo_keeps_all_of_a_new_repository_that_the_user_has_worked_in() {
+    for (edit, log) in [(&*format!("{COMMIT} user"), "user guest"), ("git tag v1", "guest")] {
+        let world = World::new("");
+        world.run(&format!("echo >other; git init -q p; cd p; {COMMIT} guest"));
+        world.reopen().undo(false).unwrap();
+        assert!(!world.has("p"));
+        world.apply(&[], None);
+        world.host(&format!("cd p; {edit}"));
+        assert!(matches!(world.reopen().undo(false), Err(Error::EditedLater { .. })));
+        world.reopen().undo(true).unwrap();
+        assert_eq!(world.host("cd p; git fsck --strict; git log --format=%s | xargs"), log);
+        assert!(!world.has("other"));
+    }
+}
+
+#[test]
+fn undo_compares_refs_by_value() {
+    let refs = "git fsck --strict --no-dangling; git for-each-ref";
+    for setup in ["true", "git pack-refs --all"] {
+        for guest in ["git branch new/x", &format!("{COMMIT} second")] {
+            let world = World::repository("");
+            let before = world.host(&format!("git switch -qc topic/y; {setup}; {refs}"));
+            world.run(guest);
+            assert_ne!(world.host(&format!("git gc -q; {refs}")), before);
+            world.reopen().undo(false).unwrap();
+            assert_eq!(world.host(refs), before, "{setup}; {guest}");
+        }
+    }
+    let world = World::repository("");
+    world.run("git branch new");
+    world.host(&format!("{COMMIT} user; git branch -f new; git pack-refs --all"));
+    assert!(matches!(world.reopen().undo(false), Err(Error::EditedLater { .. })));
+}
+
+#[test]
+fn credentials_are_not_lost_with_their_settings() {
+    for (script, path) in [
+        ("mv sub sub2", "sub/.git/config"),
+        ("rm sub/.git/config", "sub/.git/config"),
+        ("git remote rename origin up", ".git/config"),
+    ] {
+        let [control, world] = ["https://example.test/r", LOGIN].map(|address| {
+            World::new(&format!(
+                "for d in . sub; do git init -q $d; git -C $d remote add origin {address}; done"
+            ))
+        });
+        assert_eq!(control.run(script).withheld, []);
+        let outcome = world.run(script);
+        assert!(outcome.withholds(path) && world.read(path).contains(LOGIN), "{outcome}");
+        world.apply(&[path], None);
+        assert!(!world.has(path) || !world.read(path).contains(LOGIN));
+    }
+}
+
+#[test]
+fn a_bare_repository_is_shielded_whatever_its_name() {
+    let world = World::new(&format!("git init -q --bare m; git -C m remote add origin {LOGIN}"));
+    assert_eq!(world.guest("git -C m remote get-url origin").output, "https://example.test/r");
+}
+
+#[test]
+fn hidden_files_of_a_nested_repository_are_not_taken_for_deleted() {
+    let world = World::new(
+        "git init -q n; cd n; echo 1 >f; echo 1 >k.pem; git add .; git commit -qm first",
+    );
+    let begin = Begin { hide: vec!["*.pem".into()], ..world.begin() };
+    world.guest_with(begin, "cd n; echo 2 >f; git commit -qam second").finish(CopyBack::Apply);
+    let state = "cd n; git show --format= --name-only; git ls-files -t; git status --porcelain";
+    assert_eq!(world.host(state), "f\nH f\nH k.pem");
+}
+
+#[test]
+fn a_split_index_that_cannot_be_marked_is_reported() {
+    let mut world = World::repository("mkdir sub; echo >sub/f");
+    world.workspace.push("sub");
+    assert_eq!(world.run("echo 1 >f").notes, [""; 0]);
+    world.host("git update-index --split-index");
+    assert!(world.run("echo 2 >f").to_string().contains("--no-split-index"));
+}
+
+#[test]
+fn files_that_a_merge_leaves_stale_are_reported() {
+    let mut world = World::repository("mkdir sub; echo >sub/f");
+    world.host("git switch -qc topic; echo two >a; git commit -qam two; git switch -q main");
+    world.workspace.push("sub");
+    assert_eq!(world.run("echo 1 >f; git commit -qam f").notes, [""; 0]);
+    let outcome = world.run("git merge -q --no-edit topic");
+    assert!(outcome.to_string().contains(": a. Run `git restore`"), "{outcome}");
+    assert_eq!(world.host("cd ..; git restore a; git status --porcelain; cat a"), "two");
+}
+
+#[test]
+fn a_branch_of_another_work_tree_stays_however_it_is_stored() {
+    let moved = "git update-ref refs/heads/main HEAD; git pack-refs --all";
+    for setup in ["true", "git pack-refs --all"] {
+        for script in ["git pack-refs --all", moved, "git update-ref -d refs/heads/main"] {
+            let world = World::new(&format!(
+                "git init -q ../main; cd ../main; {COMMIT} first
+                 git worktree add -q ../workspace -b mine; {setup}"
+            ));
+            let outcome = world.run(&format!("{COMMIT} second; {script}"));
+            let tips = "for b in main mine; do git log -1 --format=%s $b; done | xargs";
+            assert_eq!(world.host(tips), "first second", "{setup}; {script}");
+            assert_eq!(outcome.withheld.len(), usize::from(script.contains("main")), "{outcome}");
+            world.apply(&[], None);
+            assert_eq!(world.host(tips), "first second", "{setup}; {script}");
+            if script == moved {
+                world.apply(&[outcome.withheld[0].path.to_str().unwrap()], None);
+                assert_eq!(world.host(tips), "second second", "{setup}");
+            }
+        }
+    }
+}
