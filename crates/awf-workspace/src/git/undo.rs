@@ -43,10 +43,10 @@ pub(crate) fn amend_undo(
         }
     }
     for (path, history) in &histories {
-        if path.ends_with("HEAD")
-            && history[0].before.is_none()
-            && let Some(directory) = path.parent().filter(|directory| is_git(directory))
-        {
+        let Some(directory) = path.parent() else { continue };
+        if history[0].role == Role::PackedRefs {
+            undo.note_unpacked(directory, history);
+        } else if path.ends_with("HEAD") && history[0].before.is_none() && is_git(directory) {
             undo.keep_if_used(directory)?;
         }
     }
@@ -127,6 +127,24 @@ impl Undo<'_> {
             self.remainder.steps.insert(HostPath(packed), step);
         }
         Ok(())
+    }
+
+    /// A ref that the run packed and the user then moved is a new loose file, which no step names.
+    fn note_unpacked(&mut self, directory: &Path, history: &[&Step]) {
+        let (files, packed) = (self.files, directory.join("packed-refs"));
+        let [before, after] = [&history[0].before, &history[history.len() - 1].after].map(|node| {
+            let text =
+                node.as_ref().and_then(|node| files.bytes(&packed, node, MAX_FILE_BYTES).ok()?);
+            refs::unpack(directory, &text.unwrap_or_default())
+        });
+        for (name, value) in after.iter().filter(|(name, value)| before.get(*name) != Some(value)) {
+            let loose = files.trees.read(name, MAX_FILE_BYTES);
+            if loose.is_some_and(|text| text.trim_ascii() != value)
+                && !self.histories.contains_key(&HostPath(name.clone()))
+            {
+                self.note_edit(name);
+            }
+        }
     }
 
     /// Leaves the whole of a git directory that the run made, if the user has edited or added to it.

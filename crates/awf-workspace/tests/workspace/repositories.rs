@@ -43,6 +43,17 @@ fn undo_compares_refs_by_value() {
 }
 
 #[test]
+fn undo_notices_that_the_user_moved_a_ref_which_the_run_packed() {
+    let world = World::repository("");
+    world.run("git branch new; git pack-refs --all");
+    world.reopen().undo(false).unwrap();
+    assert_eq!(world.host("git branch"), "* main");
+    world.apply(&[], None);
+    world.host("git branch -f new $(git commit-tree -m user HEAD^{tree})");
+    assert!(matches!(world.reopen().undo(false), Err(Error::EditedLater { .. })));
+}
+
+#[test]
 fn credentials_are_not_lost_with_their_settings() {
     for (script, path) in [
         ("mv sub sub2", "sub/.git/config"),
