@@ -220,10 +220,10 @@ impl Reconciler<'_, '_> {
                 continue;
             }
             let judged = if guest.is_empty() { base } else { guest };
-            let allowed = judged.iter().all(|setting| self.allows(setting))
-                && !logins.contains(key)
-                && !(sends_header && is_address(key))
-                && !(is_for_new_repositories(key) && versions.stamp.is_some());
+            let is_fixed = logins.contains(key)
+                || (sends_header && is_address(key))
+                || (is_for_new_repositories(key) && versions.stamp.is_some());
+            let allowed = !is_fixed && judged.iter().all(|setting| self.allows(setting));
             if allowed || self.draft.is_named(self.path) {
                 conflict |= !same_values(host, base);
                 if key.name.ends_with("url") && !host.is_empty() && !guest.is_empty() {
