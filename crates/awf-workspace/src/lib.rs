@@ -38,7 +38,7 @@ pub use diff::{Diff, Difference, State, Style};
 pub use error::{Error, Result};
 pub use git::guest_git_config;
 pub use listing::{RunInfo, Status};
-pub use live::{protected_paths, protected_paths_with};
+pub use live::protected_paths;
 pub use outcome::{Counts, Disposition, Finding, Outcome};
 pub use receive::Limits;
 pub use retention::Retention;

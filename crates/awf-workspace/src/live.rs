@@ -13,12 +13,7 @@ use crate::view;
 /// directory: hooks, settings, and the files that lead git to them. All of them exist.
 ///
 /// What git would read but is missing is made empty, so that the guest cannot make its own.
-pub fn protected_paths(workspace: &Path) -> Result<Vec<PathBuf>> {
-    protected_paths_with(workspace, None, None)
-}
-
-/// Like [`protected_paths`], and also what the caller's global settings, or paths with `~`, name.
-pub fn protected_paths_with(
+pub fn protected_paths(
     workspace: &Path,
     home: Option<&Path>,
     xdg_config_home: Option<&Path>,

@@ -17,7 +17,7 @@ use crate::path::{HostPath, PathMap};
 use crate::trees::Trees;
 
 /// Opens every encoded part. Raise the number whenever a stored type changes.
-const FORMAT: &[u8] = b"awf-run 2\n";
+const FORMAT: &[u8] = b"awf-run 1\n";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Part {

@@ -94,7 +94,7 @@ fn retention_is_bounded_but_spares_unapplied_work() {
 fn a_record_in_another_format_is_named_and_left_alone() {
     let world = World::new("");
     world.run("echo >f");
-    world.host("sed -i '1s/awf-run 2/awf-run 9/' ../state/runs/run-000/summary");
+    world.host("sed -i '1s/awf-run 1/awf-run 9/' ../state/runs/run-000/summary");
     assert!(matches!(world.store.run("run-000"), Err(Error::Damaged(_))));
     world.store.prune(Retention { runs: 0, ..Retention::default() }).unwrap();
     assert_eq!(world.store.resolve("run-0").unwrap(), "run-000");

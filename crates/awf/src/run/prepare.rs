@@ -100,8 +100,9 @@ impl Prepared {
         let survey = || HostView::survey(home, &places.workspace, &host.environment);
         let view = runtime.shows_host_tools().then(survey);
         let is_live = options.workspace.mode == Some(workspace::Mode::Live);
-        let live =
-            is_live.then(|| awf_workspace::protected_paths(&places.workspace)).transpose()?;
+        let xdg = host.variable("XDG_CONFIG_HOME").map(Path::new);
+        let protect = || awf_workspace::protected_paths(&places.workspace, Some(home), xdg);
+        let live = is_live.then(protect).transpose()?;
         let transaction =
             begin(host, options, command, &places, view.as_ref(), &credentials, is_vm)?;
 
@@ -116,11 +117,7 @@ impl Prepared {
                 contents: file.bytes,
             })
             .collect();
-        let git = awf_workspace::guest_git_config(
-            home,
-            host.variable("XDG_CONFIG_HOME").map(Path::new),
-            is_vm,
-        );
+        let git = awf_workspace::guest_git_config(home, xdg, is_vm);
         files.push(GuestFile { path: home.join(".gitconfig"), mode: 0o644, contents: git });
 
         let open = || {
@@ -228,6 +225,7 @@ fn begin(
         visible: view.map(HostView::roots).unwrap_or_default(),
         masked: places.masked.clone(),
         home: Some(host.caller.home.clone()),
+        xdg_config_home: host.variable("XDG_CONFIG_HOME").map(Into::into),
         search_whole_tree: is_vm || host.variable("CI").is_some(),
         ..options.workspace.begin()?
     })?)
