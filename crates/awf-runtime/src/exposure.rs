@@ -47,7 +47,7 @@ pub fn launch(sandbox: &Sandbox<'_>, args: &[&str], layers: bool) -> Result<(Lau
         let inside = sandbox.masked.iter().filter_map(|path| path.strip_prefix(&mount.host).ok());
         inside.for_each(|path| view.add(mount.guest.join(path), Source::Mask));
     }
-    view.add(SUPERVISOR_PATH, Source::File { mode: 0o555, contents: SUPERVISOR.to_vec() });
+    view.add(SUPERVISOR_PATH, Source::File { mode: 0o555, contents: SUPERVISOR.into() });
     let args = args.iter().map(Into::into).collect();
     let filter = Some(Profile::default());
     Ok((Launch { program: SUPERVISOR_PATH.into(), args, view, identity, filter }, layering))

@@ -50,7 +50,7 @@ pub fn wrap(launch: &mut Launch, runsc: &Path, sandbox: &Sandbox<'_>) {
     let view = &mut launch.view;
     view.add(
         format!("{HOME}/config.json"),
-        Source::File { mode: 0o444, contents: config.to_string().into() },
+        Source::File { mode: 0o444, contents: config.to_string().into_bytes().into() },
     );
     view.add(format!("{HOME}/runsc"), Source::Bind(Bind::read_only(runsc)));
     launch.identity = Identity::NamespaceRoot(view.owner);

@@ -170,7 +170,7 @@ impl<'a> Sandbox<'a> {
             // A workspace or a mount at such a place keeps its own files.
             let mounts = self.mounts.iter().map(|mount| mount.guest.as_path());
             if !mounts.chain([self.workspace()]).any(|root| path.starts_with(root)) {
-                view.add(path, Source::File { mode, contents });
+                view.add(path, Source::File { mode, contents: contents.into() });
             }
         }
         Ok(())

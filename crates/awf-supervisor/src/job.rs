@@ -9,6 +9,7 @@ use awf_sys::{Context, Ids};
 use rustix::fs::Access;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -68,7 +69,7 @@ fn command(job: &Job, user: Option<Ids>, [stdin, stdout, stderr]: [OwnedFd; 3]) 
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let mut command = Command::new(shell);
     match &job.command[..] {
-        [source] => _ = command.arg("-c").arg(source),
+        [source] if !is_plain_word(source) => _ = command.arg("-c").arg(source),
         [program, args @ ..] if is_installed(program.as_ref(), job) => {
             command = Command::new(program);
             command.args(args);
@@ -85,6 +86,15 @@ fn command(job: &Job, user: Option<Ids>, [stdin, stdout, stderr]: [OwnedFd; 3]) 
         awf_sys::process::in_new_session(&mut command, job.terminal.is_some());
     }
     command
+}
+
+/// Source of this kind only names a program, so no shell need start.
+fn is_plain_word(source: &OsStr) -> bool {
+    source
+        .as_encoded_bytes()
+        .iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(byte))
+        && !source.is_empty()
 }
 
 fn is_installed(program: &Path, job: &Job) -> bool {

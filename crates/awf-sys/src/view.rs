@@ -4,6 +4,7 @@ use crate::Ids;
 use crate::fs::{Stamp, any_path};
 use crate::userns::IdMap;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 /// Everything that a confined process sees. It starts as an empty directory in memory.
@@ -28,8 +29,8 @@ pub enum Source {
     Directory,
     File {
         mode: u32,
-        #[serde(with = "serde_bytes")]
-        contents: Vec<u8>,
+        #[serde(serialize_with = "serde_bytes::serialize", deserialize_with = "owned_bytes")]
+        contents: Cow<'static, [u8]>,
     },
     Symlink(#[serde(with = "any_path")] PathBuf),
     /// A file or tree from outside.
@@ -55,6 +56,10 @@ pub enum Source {
     Proc,
     Sys,
     Terminals,
+}
+
+fn owned_bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Cow<'static, [u8]>, D::Error> {
+    serde_bytes::deserialize(from).map(Cow::Owned)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
