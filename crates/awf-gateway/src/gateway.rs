@@ -146,10 +146,8 @@ async fn run(
         rustix::io::ioctl_fionbio(&socket, true)?;
         match endpoint.transport {
             Transport::Tcp => {
-                // Accepted connections inherit both. The link to the guest cannot be congested,
-                // and a default such as BBR would spend a third of a tunnel's time pacing it.
+                // Accepted connections inherit this.
                 sockopt::set_tcp_nodelay(&socket, true)?;
-                let _ = sockopt::set_tcp_congestion(&socket, "reno");
                 let listener = TcpListener::from_std(socket.into())?;
                 tokio::spawn(acceptor.clone().serve(listener, endpoint.address));
             }

@@ -128,6 +128,13 @@ pub fn raise_file_limit() -> Result<()> {
     process::setrlimit(Resource::Nofile, limit).to("raise the limit on open files")
 }
 
+/// Has this process wait its turn when it wakes on a busy processor, so that it finds more to do.
+pub fn prefer_throughput() {
+    let priority = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the kernel only reads `priority`. If it refuses, the process is merely slower.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &raw const priority) };
+}
+
 /// Makes `command` lead a new session. With `terminal`, its standard input becomes that session's
 /// controlling terminal.
 pub fn in_new_session(command: &mut Command, terminal: bool) -> &mut Command {

@@ -27,6 +27,8 @@ pub struct Tap {
 }
 
 pub fn create(plan: &Plan) -> awf_sys::Result<()> {
+    // Nothing here can be congested, so a default such as BBR would only cost time.
+    let _ = fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
     Interface::named("lo")?.bring_up()?;
     for (index, (address, prefix)) in [SANDBOX_SUBNET].iter().chain(&plan.local_ranges).enumerate()
     {

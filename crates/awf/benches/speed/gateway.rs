@@ -6,7 +6,7 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::Child;
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 15;
 const ORIGIN: &str = "203.0.113.80:80";
 const SQUID: &str = "127.0.0.1:3128";
 const OURS: &str = "172.30.0.10:3128";
@@ -31,10 +31,12 @@ struct Peers {
 impl Peers {
     fn start(world: &World) -> Self {
         world.network.add_name("ok.test", [203, 0, 113, 80].into());
+        // With sendfile, a small answer takes two packets, and nginx becomes the bottleneck.
         let nginx = format!(
             "master_process off; pid nginx.pid; events {{ worker_connections 4096; }}
             http {{ access_log off; sendfile on; keepalive_requests 100000000; open_file_cache max=9;
-                server {{ listen {ORIGIN} backlog=4096; root www; }} }}"
+                server {{ listen {ORIGIN} backlog=4096; root www;
+                    location = /small {{ sendfile off; }} }} }}"
         );
         world.write(world.dir.join("nginx.conf"), nginx);
         world.admin(

@@ -187,9 +187,9 @@ fn git_status(world: &World) {
     let make = "for d in `seq 310`; do mkdir $d; for f in `seq 100`; do echo $d $f >$d/$f; done; done; sleep 1
         git init -q; git add .; git -c user.name=t -c user.email=t@t -c gc.auto=0 commit -qm all; git status; sync";
     world.outside(make).ok();
-    let script = "git status -s; start=${EPOCHREALTIME/./}; for n in 1 2 3 4 5; do git status -s; done; echo $((${EPOCHREALTIME/./} - start))";
+    let script = "git status -s; start=${EPOCHREALTIME/./}; for n in {1..20}; do git status -s; done; echo $((${EPOCHREALTIME/./} - start))";
     let each =
-        |output: awf_testkit::Output| output.ok().stdout.trim().parse::<f64>().unwrap() / 5000.0;
+        |output: awf_testkit::Output| output.ok().stdout.trim().parse::<f64>().unwrap() / 20_000.0;
     let [ours, outside] = Samples::interleave(
         9,
         "ms",

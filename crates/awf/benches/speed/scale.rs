@@ -37,16 +37,18 @@ fn cost(world: &World, command: &mut Command) -> (f64, f64) {
     (seconds, peak)
 }
 
-/// Shows the quickest of three runs at `size`, and at a tenth of it.
+/// Shows the median of three runs at `size`, and at a tenth of it.
 fn tenfold(world: &World, work: &str, size: usize, mut command: impl FnMut(usize) -> Command) {
-    let mut quickest = |size| {
+    let mut median = |size| {
         let costs = (0..3).map(|_| {
             world.assert_no_residue();
             cost(world, &mut command(size))
         });
-        costs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
+        let mut costs: Vec<_> = costs.collect();
+        costs.sort_by(|a, b| a.0.total_cmp(&b.0));
+        costs[1]
     };
-    let (small, large) = (quickest(size / 10), quickest(size));
+    let (small, large) = (median(size / 10), median(size));
     let show = |(seconds, megabytes): (f64, f64)| format!("{seconds:.2} s, {megabytes:.0} MB");
     row(work, show(large), format!("A tenth: {}", show(small)), large.0 / small.0, "≤ 10×");
 }
@@ -116,7 +118,8 @@ fn requests(world: &World) {
         ("The same, `--transparent`", "--transparent", "unset https_proxy HTTPS_PROXY;"),
     ] {
         tenfold(world, work, 2000, |count| {
-            let script = format!("{before} curl -fsS 'https://ok.test/[1-{count}]' >/dev/null");
+            // Without -k, curl spends its time loading certificates for each connection.
+            let script = format!("{before} curl -fsSk 'https://ok.test/[1-{count}]' >/dev/null");
             world.command(&["--allow-domains=ok.test", flag], &script)
         });
     }

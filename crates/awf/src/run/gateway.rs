@@ -30,6 +30,7 @@ impl GatewayProcess {
                 become_user(IdMap::NOBODY)?;
             }
             awf_sys::process::protect_memory()?;
+            awf_sys::process::prefer_throughput();
             awf_sys::confine::restrict_files(&readable, &[])?;
             Ok(gateway.serve(sockets, stop)?)
         };

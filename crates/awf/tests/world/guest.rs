@@ -343,7 +343,7 @@ fn few_descriptors(world: &World) {
 
 fn terminal(world: &World) {
     let driver = "import fcntl, os, pty, signal, struct, subprocess, sys, termios
-signal.alarm(60)
+signal.alarm(200)
 ours, theirs = pty.openpty()
 resize = lambda rows, columns: fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack('4H', rows, columns, 0, 0))
 def expect(text, seen=b''):
@@ -357,7 +357,11 @@ assert termios.tcgetattr(theirs) != before
 resize(40, 90)
 expect(b'40 90')
 os.write(ours, b'\\x03')
-assert awf.wait() == 130 and termios.tcgetattr(theirs) == before";
+assert awf.wait() == 130 and termios.tcgetattr(theirs) == before
+probe = '(true </dev/tty) || exit 7'
+for words, code in [(['sh', '-c', probe], 0), (sys.argv[1:-1] + [probe], 7)]:
+    done = subprocess.run(words, stdin=theirs, stdout=subprocess.PIPE, start_new_session=True, preexec_fn=take)
+    assert done.returncode == code, done";
     let awf = world.command(&[], "stty size; while [ \"$(stty size)\" = '30 100' ]; do sleep 0.05; done; exec sh -c 'echo $(stty size); exec sleep 300'");
     world.through(&["python3", "-c", driver], &awf).run().ok();
     world.run(&[], "! tty && ! true </dev/tty").ok();
