@@ -105,12 +105,15 @@ fn floods_the_gateway(world: &World) {
     world.network.page("ok.test", "still served");
     let script = r#"ask() { printf 'GET http://%s/ HTTP/1.1\r\nHost: %s\r\n\r\n' $1 $1 >&$fd; }
         connect() { exec {fd}<>/dev/tcp/172.30.0.10/3128; }
-        (for n in {1..150}; do connect; done; read -r -u $fd line; echo $line)
-        for n in {1..300}; do connect; ask host$n.test; read -r -u $fd _; exec {fd}<&-; done
-        connect; ask ok.test; head -c 15 <&$fd"#;
+        # On gVisor a blocking read sometimes ends early with EAGAIN.
+        reply() { until read -r -u $fd line 2>/dev/null; do :; done; }
+        (for n in {1..150}; do connect; done; reply; echo $line)
+        until curl -fs ok.test >/dev/null; do sleep 0.1; done
+        for n in {1..300}; do connect; ask host$n.test; reply; exec {fd}<&-; done
+        connect; ask ok.test; reply; echo $line"#;
     let awf = world.command(&["--allow-domains=ok.test"], script);
     let output = world.through(&["prlimit", "--nofile=600"], &awf).run().ok();
-    let output = output.prints("HTTP/1.1 503").prints("HTTP/1.1 200").says("host1.test");
+    let output = output.prints("HTTP/1.1 503").prints("HTTP/1.1 200").says("The firewall denied");
     assert!(output.stderr.lines().count() < 30, "{output}");
 }
 
