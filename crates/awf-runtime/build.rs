@@ -18,7 +18,9 @@ fn main() {
     // No path of this machine may end up in the binary, or its digest would not be reproducible.
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
     flags.push(format!("--remap-path-prefix={}=/awf", root.display()));
-    flags.extend(env::var("CARGO_HOME").map(|home| format!("--remap-path-prefix={home}=/cargo")));
+    let usual = || env::home_dir().map(|home| home.join(".cargo"));
+    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(usual);
+    flags.extend(cargo_home.map(|home| format!("--remap-path-prefix={}=/cargo", home.display())));
 
     let status = Command::new(variable("CARGO"))
         .args(["build", "--package=awf-supervisor", "--profile=supervisor", "--target", &target])
