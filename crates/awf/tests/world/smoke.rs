@@ -22,7 +22,11 @@ pub fn cases() -> Vec<Case> {
         Case::new("api-proxy-reflect", api_proxy_reflect).everywhere(),
         Case::new("workspace-copyback", workspace_copyback).everywhere(),
         Case::new("exit-code", exit_code).everywhere(),
-        Case::new("timeout-124", timeout).once().qemu().real_vmms(),
+        Case::new("timeout-124", timeout)
+            .once()
+            .on(Runtime::Gvisor, &[Caller::User])
+            .qemu()
+            .real_vmms(),
         Case::new("cancellation", cancellation).everywhere(),
         Case::new("partial-start-cleanup", partial_start_cleanup).qemu().real_vmms(),
         Case::new("keep", keep).everywhere(),

@@ -38,18 +38,21 @@ pub fn cases() -> Vec<Case> {
             let setup = format!("{NO_PROXY}; {store}");
             fetch_with(world, &["--transparent"], &setup, &[CURL, PYTHON, JAVA, NODE]);
         })
-        .once(),
+        .once()
+        .qemu(),
         Case::new("egress-clients-bumped", |world| {
             fetch_with(world, &["--transparent", "--ssl-bump"], "", &[CURL, PYTHON, JAVA, NODE]);
             assert_logged(world, "GET 200 TCP_MISS:HIER_DIRECT https://ok.test/");
         })
-        .once(),
+        .once()
+        .qemu(),
         Case::new("egress-git-https", git_https).once(),
         Case::new("egress-git-ssh", git_ssh).once(),
     ]
 }
 
 fn fetch_with(world: &World, flags: &[&str], setup: &str, clients: &[&str]) {
+    world.use_host_tools();
     let (ok, no) = (world.network.page("ok.test", "welcome"), forbidden(world, "no.test"));
     for (name, text) in
         [("fetch.py", FETCH_PY), ("fetch.mjs", FETCH_JS), ("Fetch.java", FETCH_JAVA)]
