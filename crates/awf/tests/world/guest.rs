@@ -307,6 +307,10 @@ fn editor_in_tmux(world: &World) {
     let wait_for = |row: usize, text: &str| {
         awf_testkit::eventually(|| {
             let screen = send(&["capture-pane", "-p"]);
+            if row > 23 {
+                // A resize that finds nano busy is noticed only at its next key.
+                send(&["send-keys", "End"]);
+            }
             screen
                 .lines()
                 .nth(row)
@@ -322,6 +326,7 @@ fn editor_in_tmux(world: &World) {
         .ok();
     wait_for(23, "Exit");
     send(&["send-keys", "before "]);
+    wait_for(1, "before");
     send(&["resize-window", "-x100", "-y40"]);
     wait_for(39, "Exit");
     send(&["send-keys", "after", "C-s", "C-x"]);
