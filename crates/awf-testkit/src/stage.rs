@@ -56,7 +56,8 @@ impl Stage {
     }
 }
 
-/// The root of this project's checkout.
+/// The root of this project's checkout. A cached build may have been made from another.
 pub fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().to_owned()
+    let package = std::env::var_os("CARGO_MANIFEST_DIR").expect("Cargo runs the tests");
+    Path::new(&package).ancestors().nth(2).unwrap().to_owned()
 }
