@@ -5,7 +5,6 @@ use awf_sys::caller::Caller;
 use awf_sys::fs::{Stamp, fd_path};
 use awf_sys::view::{Bind, Source};
 use awf_sys::{Context, chain};
-use rustix::fs::SeekFrom;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -116,26 +115,15 @@ pub fn sha256(mut reader: impl Read) -> io::Result<String> {
     Ok(hex::encode(digest.finish()))
 }
 
-/// A digest of a file's length and of its pages that are not all zero. It reads no holes.
+/// A digest of a file's length and of its pages that are not all zero.
 pub(crate) fn sparse_sha256(file: &File) -> io::Result<String> {
-    const PAGE: usize = 4096;
     let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
     digest.update(&file.metadata()?.len().to_le_bytes());
-    let (mut offset, mut buffer) = (0, vec![0; 64 * PAGE]);
-    loop {
-        offset = match rustix::fs::seek(file, SeekFrom::Data(offset)) {
-            Err(rustix::io::Errno::NXIO) => return Ok(hex::encode(digest.finish())),
-            data => data? / PAGE as u64 * PAGE as u64,
-        };
-        let count = file.read_at(&mut buffer, offset)?;
-        for page in buffer[..count].chunks(PAGE) {
-            if *page != [0; PAGE][..page.len()] {
-                digest.update(&offset.to_le_bytes());
-                digest.update(page);
-            }
-            offset += page.len() as u64;
-        }
-    }
+    awf_sys::fs::for_each_filled_page(file, |offset, page| {
+        digest.update(&offset.to_le_bytes());
+        digest.update(page);
+    })?;
+    Ok(hex::encode(digest.finish()))
 }
 
 /// Opens a file that only root and the caller can change or replace.

@@ -67,7 +67,16 @@ pub trait Runtime {
     fn changes(&mut self, keeper: &Keeper, session: Option<&Session>) -> Result<Box<dyn Read>>;
 
     /// Ends the guest, also one that only half started.
-    fn stop(&mut self, keeper: &Keeper, collect_diagnostics: bool) -> Result<Remains>;
+    fn stop(&mut self, keeper: &Keeper, inquiry: Inquiry) -> Result<Remains>;
+}
+
+/// How much the run wants to know of a guest's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inquiry {
+    /// All went well, so it need not wait for the end.
+    None,
+    LastWords,
+    Diagnostics,
 }
 
 /// What is known about a guest after it has ended.

@@ -1,7 +1,7 @@
 //! The built-in runtime: the launcher's namespaces and filter, with or without gVisor inside.
 
 use crate::host_view::Layering;
-use crate::{Connection, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session, host};
+use crate::{Connection, Inquiry, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session, host};
 use crate::{exposure, gvisor};
 use awf_changes::Xattrs;
 use awf_protocol::message::Troubles;
@@ -56,7 +56,7 @@ impl Runtime for Namespace {
         if sandbox.recovering {
             return plan_recovery(sandbox);
         }
-        for dir in [sandbox.scratch(), sandbox.throwaway()] {
+        for dir in [sandbox.transaction.scratch(), sandbox.throwaway()] {
             fs::create_dir_all(&dir).to(format_args!("create {}", dir.display()))?;
         }
         let (mut supervisor, layering) = exposure::launch(sandbox, &["socket"], true)?;
@@ -124,7 +124,7 @@ impl Runtime for Namespace {
         Ok(Box::new(Exported { stream, errors }))
     }
 
-    fn stop(&mut self, keeper: &Keeper, _: bool) -> Result<Remains> {
+    fn stop(&mut self, keeper: &Keeper, _: Inquiry) -> Result<Remains> {
         if self.supervisor_errors.is_some() {
             keeper.stop(0, Duration::ZERO)?;
         }
@@ -162,7 +162,7 @@ fn overlay(sandbox: &Sandbox<'_>, index: usize, tree: &Tree) -> Overlay {
     let hidden = tree.hidden.iter().map(|path| Patch { path: path.clone(), contents: None });
     Overlay {
         lower: tree.path.clone(),
-        store: sandbox.scratch().join(index.to_string()),
+        store: sandbox.transaction.scratch().join(index.to_string()),
         patches: sandbox.patches(tree).into_iter().chain(hidden).collect(),
         volatile: true,
         ..Overlay::default()

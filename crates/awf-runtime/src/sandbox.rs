@@ -48,6 +48,11 @@ pub struct Mount {
     pub writable: bool,
 }
 
+/// The part of a run's record that is of no use after the run.
+pub(crate) fn throwaway(record: &Path) -> PathBuf {
+    record.join("work")
+}
+
 impl<'a> Sandbox<'a> {
     /// A sandbox that runs no command and reaches nothing.
     pub fn for_recovery(caller: &'a Caller, transaction: &'a mut Transaction) -> Self {
@@ -135,14 +140,8 @@ impl<'a> Sandbox<'a> {
         Ok(())
     }
 
-    /// Holds the guest's work until the change set is stored.
-    pub(crate) fn scratch(&self) -> PathBuf {
-        self.transaction.scratch()
-    }
-
-    /// Holds what is of no use after the run.
     pub(crate) fn throwaway(&self) -> PathBuf {
-        self.transaction.dir().join("work")
+        throwaway(self.transaction.dir())
     }
 
     /// Who the agent acts for: the caller or, if that is root, the workspace's owner.

@@ -23,7 +23,7 @@ pub fn sweep(caller: &Caller, id: &str, record: &Path, holds_work: bool) -> Resu
         caller.privileged(|| crate::keeper::forget_namespace(&namespace))??;
         removed += 1;
     }
-    let throwaway = record.join("work");
+    let throwaway = crate::sandbox::throwaway(record);
     let scratch = if holds_work { PathBuf::new() } else { record.join("scratch") };
     if throwaway.exists() || scratch.exists() {
         // The guest's files may belong to other ids, which only a keeper has rights over.

@@ -22,18 +22,23 @@ impl Transport {
     }
 }
 
-/// The driver adds a port some time after boot.
+/// The driver adds a port some time after boot, though usually before this process starts.
 fn open_serial_port(number: u32) -> Result<OwnedFd> {
-    let changes = inotify::init(inotify::CreateFlags::CLOEXEC).to("watch /dev")?;
-    inotify::add_watch(&changes, "/dev", inotify::WatchFlags::CREATE).to("watch /dev")?;
     let is_port = |name: &str| name.starts_with("vport") && name.ends_with(&format!("p{number}"));
+    let mut watch = None;
     loop {
         let mut devices = fs::read_dir("/dev").to("list /dev")?.flatten();
         if let Some(port) = devices.find(|device| is_port(&device.file_name().to_string_lossy())) {
             let port = File::options().read(true).write(true).open(port.path());
             return port.map(OwnedFd::from).to("open a serial port");
         }
-        rustix::io::read(&changes, &mut [0; 4096]).to("wait for a serial port")?;
+        if let Some(changes) = &watch {
+            rustix::io::read(changes, &mut [0; 4096]).to("wait for a serial port")?;
+        } else {
+            let changes =
+                watch.insert(inotify::init(inotify::CreateFlags::CLOEXEC).to("watch /dev")?);
+            inotify::add_watch(changes, "/dev", inotify::WatchFlags::CREATE).to("watch /dev")?;
+        }
     }
 }
 

@@ -86,9 +86,8 @@ fn create_empty_layers(tree: &Overlay) -> std::io::Result<()> {
 /// Writes everything to disk, and says what the machine ran short of.
 pub fn settle() -> Troubles {
     rustix::fs::sync();
-    let counters = std::fs::read_to_string("/proc/vmstat").unwrap_or_default();
     Troubles {
-        out_of_memory: counters.lines().any(|l| l.starts_with("oom_kill ") && l != "oom_kill 0"),
+        out_of_memory: awf_sys::cgroup::memory_kills("/proc/vmstat") > 0,
         out_of_disk: rustix::fs::statvfs("/").is_ok_and(|disk| disk.f_bavail < disk.f_blocks / 200),
         lost_host_files: files::IS_LOST.load(std::sync::atomic::Ordering::Relaxed),
         ..Troubles::default()

@@ -161,8 +161,7 @@ impl Cgroup {
     /// Whether the memory limit has killed a process.
     pub fn ran_out_of_memory(&self) -> bool {
         let files = |leaf: &PathBuf| ["memory.events", "memory.oom_control"].map(|f| leaf.join(f));
-        let mut events = self.leaves.iter().flat_map(files).flat_map(fs::read_to_string);
-        events.any(|text| text.lines().any(|l| l.starts_with("oom_kill ") && l != "oom_kill 0"))
+        self.leaves.iter().flat_map(files).any(|file| memory_kills(file) > 0)
     }
 
     pub fn remove(&self) -> Result<()> {
@@ -170,8 +169,14 @@ impl Cgroup {
     }
 }
 
+/// How many processes were killed for want of memory, by a group's counters or by `/proc/vmstat`.
+pub fn memory_kills(counters: impl AsRef<Path>) -> u64 {
+    let text = fs::read_to_string(counters).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+}
+
 /// A group stays busy for a moment after its last process is reaped, and no event marks the end.
-pub fn remove_leaf(leaf: &Path) -> Result<()> {
+fn remove_leaf(leaf: &Path) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(5);
     loop {
         match fs::remove_dir(leaf) {

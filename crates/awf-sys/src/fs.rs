@@ -1,14 +1,15 @@
 //! Small file system tools that the standard library lacks.
 
 use crate::{Context, Result};
-use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, openat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, SeekFrom, openat, unlinkat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use std::ffi::{CString, OsString};
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 /// Changes whenever a file is replaced or written to.
@@ -89,6 +90,25 @@ fn remove_leaves(dir: &OwnedFd) -> rustix::io::Result<Vec<CString>> {
         }
     }
     Ok(left)
+}
+
+/// Visits the pages of a file that are not all zero, with their offsets. It reads no holes.
+pub fn for_each_filled_page(file: &File, mut visit: impl FnMut(u64, &[u8])) -> io::Result<()> {
+    const PAGE: usize = 4096;
+    let (mut offset, mut buffer) = (0, vec![0; 64 * PAGE]);
+    loop {
+        offset = match rustix::fs::seek(file, SeekFrom::Data(offset)) {
+            Err(Errno::NXIO) => return Ok(()),
+            data => data? / PAGE as u64 * PAGE as u64,
+        };
+        let count = file.read_at(&mut buffer, offset)?;
+        for page in buffer[..count].chunks(PAGE) {
+            if *page != [0; PAGE][..page.len()] {
+                visit(offset, page);
+            }
+            offset += page.len() as u64;
+        }
+    }
 }
 
 /// One line of the mount table.

@@ -3,6 +3,7 @@
 use crate::{Context, Result, checked};
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::time::Instant;
 
 /// Credits `seed` to the kernel's random number generator and makes it take effect at once.
 pub fn seed_randomness(seed: &[u8; 32]) -> Result<()> {
@@ -25,27 +26,35 @@ pub fn seed_randomness(seed: &[u8; 32]) -> Result<()> {
     .to("seed the random number generator")
 }
 
-/// The rate of the processor's time stamp counter, measured over two milliseconds.
-#[cfg(target_arch = "x86_64")]
-pub fn timestamp_khz() -> u128 {
-    // A reading that was interrupted is dropped for the tightest of several.
-    let reading = || {
-        let bracket = |_| {
-            let before = std::time::Instant::now();
-            // SAFETY: every x86-64 processor has this instruction.
-            let ticks = unsafe { std::arch::x86_64::_rdtsc() };
-            (before.elapsed(), before, ticks)
-        };
-        (0..8).map(bracket).min().expect("there are eight")
-    };
-    let (_, start, first) = reading();
-    std::thread::sleep(std::time::Duration::from_millis(2));
-    let (_, end, last) = reading();
-    u128::from(last.wrapping_sub(first)) * 1_000_000 / (end - start).as_nanos()
+/// A reading of the processor's time stamp counter.
+pub struct TimestampCounter {
+    time: Instant,
+    ticks: u64,
 }
 
-/// Other processors have no such counter.
-#[cfg(not(target_arch = "x86_64"))]
-pub fn timestamp_khz() -> u128 {
-    0
+impl TimestampCounter {
+    pub fn read() -> Self {
+        // A reading that was interrupted is dropped for the tightest of several.
+        let bracket = |_| {
+            let (time, ticks) = (Instant::now(), ticks());
+            (time.elapsed(), time, ticks)
+        };
+        let (_, time, ticks) = (0..8).map(bracket).min().expect("there are eight");
+        Self { time, ticks }
+    }
+
+    /// The counter's rate since this reading. A millisecond gives four digits.
+    pub fn khz(&self) -> u128 {
+        let now = Self::read();
+        u128::from(now.ticks.wrapping_sub(self.ticks)) * 1_000_000
+            / (now.time - self.time).as_nanos().max(1)
+    }
+}
+
+fn ticks() -> u64 {
+    cfg_select! {
+        // SAFETY: every x86-64 processor has this instruction.
+        target_arch = "x86_64" => unsafe { std::arch::x86_64::_rdtsc() },
+        _ => 0,
+    }
 }

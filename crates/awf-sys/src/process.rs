@@ -121,6 +121,12 @@ pub fn protect_memory() -> Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).to("disable core dumps")
 }
 
+/// When memory runs out, has the kernel kill this process and its descendants before any other.
+/// A lesser score would not do, as files in memory and gVisor's pages count towards no process.
+pub fn yield_memory_first() -> Result<()> {
+    std::fs::write("/proc/self/oom_score_adj", "1000").to("raise the out-of-memory score")
+}
+
 /// Raises the limit on open files as far as this process may.
 pub fn raise_file_limit() -> Result<()> {
     let mut limit = process::getrlimit(Resource::Nofile);

@@ -49,6 +49,8 @@ impl Image<'_> {
             argument.push(path);
             argument
         });
+        // A VMM may have the file open, and mkfs.erofs would replace one that is not empty.
+        std::fs::File::create(self.destination).during("create", self.destination)?;
         Command::new(self.mkfs)
             .env_clear()
             .args(["--quiet", "-x-1", "--preserve-mtime"])

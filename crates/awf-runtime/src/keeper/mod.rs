@@ -52,7 +52,7 @@ impl Plan {
         Self {
             endpoints: sandbox.endpoints.to_vec(),
             local_ranges: sandbox.local_ranges.to_vec(),
-            scratch: sandbox.scratch(),
+            scratch: sandbox.transaction.scratch(),
             work_mark: sandbox.transaction.work_mark(),
             throwaway: sandbox.throwaway(),
             ..Self::default()

@@ -75,6 +75,7 @@ impl State<'_> {
         if !self.caller.has_root() {
             awf_sys::userns::map_self(self.caller.ids, self.caller.ids).map_err(explain)?;
         }
+        process::yield_memory_first()?;
         process::protect_memory()?;
         network::create(self.plan).map_err(explain)?;
         Ok(network::listen(&self.plan.endpoints)?)
@@ -131,8 +132,9 @@ impl State<'_> {
         for child in self.children.values() {
             step(child.signal(Signal::KILL));
         }
-        if let Some(cgroup) = cgroup {
-            step(self.reap().and_then(|()| cgroup.remove()));
+        // A run that did not wait for its guest's end does not wait for the cgroup's either.
+        if let Some(cgroup) = cgroup.as_ref().filter(|_| !self.children.contains_key(&0)) {
+            step(cgroup.remove());
         }
         if (cleanup.work_is_safe || !self.plan.work_mark.exists()) && scratch.exists() {
             let moved = fs::create_dir_all(throwaway)
@@ -141,8 +143,8 @@ impl State<'_> {
         }
         if cleanup.keep {
             step(self.plan.namespace_name.as_deref().map_or(Ok(()), network::keep));
-        } else {
-            step(self.plan.run_dir.as_deref().map_or(Ok(()), remove_tree));
+        } else if let Some(dir) = &self.plan.run_dir {
+            step(self.reap().and_then(|()| remove_tree(dir)));
         }
         Ok(problems.finish()?)
     }
@@ -151,6 +153,7 @@ impl State<'_> {
     /// again and says why.
     fn discard(&mut self, cleanup: Cleanup) -> Result<()> {
         self.reap()?;
+        self.plan.cgroup.as_ref().map(Cgroup::remove).transpose()?;
         Ok(if cleanup.keep { Ok(()) } else { remove_tree(&self.plan.throwaway) }?)
     }
 

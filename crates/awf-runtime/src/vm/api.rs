@@ -16,12 +16,23 @@ pub struct Api<'a> {
     pub socket: PathBuf,
     /// Readable once the VMM has exited.
     pub process: BorrowedFd<'a>,
+    /// An event counter that is raised whenever the VMM logs something.
+    pub output: BorrowedFd<'a>,
     pub patience: Duration,
 }
 
 impl Api<'_> {
     pub fn get(&self, path: &str) -> Result<Vec<u8>> {
         self.request("GET", path, None)
+    }
+
+    /// Waits for a VMM that was handed its socket to begin serving it.
+    pub fn ping(&self, path: &str) -> Result<()> {
+        match exchange(self.connect()?, &message("GET", path, None), self.patience) {
+            Err(error) if is_timeout(&error) => Err(self.not_ready()),
+            Err(_) => Err(Error::ExitedEarly(self.vmm)),
+            Ok(_) => Ok(()),
+        }
     }
 
     pub fn put(&self, path: &str, body: Option<&Value>) -> Result<()> {
@@ -35,38 +46,50 @@ impl Api<'_> {
     fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
         let failed =
             |reason| Error::Api { vmm: self.vmm, request: format!("{method} {path}"), reason };
-        let body = body.map(Value::to_string).unwrap_or_default();
-        let length = match body.len() {
-            0 => String::new(),
-            length => format!("Content-Type: application/json\r\nContent-Length: {length}\r\n"),
-        };
-        let request = format!("{method} {path} HTTP/1.1\r\nHost: localhost\r\n{length}\r\n{body}");
-        match exchange(self.connect()?, request.as_bytes(), self.patience) {
+        match exchange(self.connect()?, &message(method, path, body), self.patience) {
             Ok((200..300, reply)) => Ok(reply),
             Ok((status, reply)) => Err(failed(format!("status {status}: {}", explanation(&reply)))),
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+            Err(error) if is_timeout(&error) => {
                 Err(failed(format!("no reply within {} ms", self.patience.as_millis())))
             }
             Err(error) => Err(failed(error.to_string())),
         }
     }
 
-    /// Neither VMM announces its socket, so this tries until it is there.
+    /// A VMM that makes its own socket logs a line once that is listening.
     fn connect(&self) -> Result<UnixStream> {
         let deadline = Instant::now() + self.patience;
         loop {
             if let Ok(stream) = UnixStream::connect(&self.socket) {
                 return Ok(stream);
             }
-            if first_ready(&[self.process], Some(Duration::from_micros(500)))?.is_some() {
-                return Err(Error::ExitedEarly(self.vmm));
-            }
-            if Instant::now() > deadline {
-                let what = format!("the {} API socket was not ready", self.vmm);
-                return Err(Error::TimedOut { what, limit: self.patience });
+            let left = deadline.checked_duration_since(Instant::now());
+            let left = left.ok_or_else(|| self.not_ready())?;
+            match first_ready(&[self.process, self.output], Some(left))? {
+                Some(0) => return Err(Error::ExitedEarly(self.vmm)),
+                Some(_) => _ = rustix::io::read(self.output, &mut [0; 8]),
+                None => {}
             }
         }
     }
+
+    fn not_ready(&self) -> Error {
+        let what = format!("the {} API socket was not ready", self.vmm);
+        Error::TimedOut { what, limit: self.patience }
+    }
+}
+
+fn message(method: &str, path: &str, body: Option<&Value>) -> Vec<u8> {
+    let body = body.map(Value::to_string).unwrap_or_default();
+    let length = match body.len() {
+        0 => String::new(),
+        length => format!("Content-Type: application/json\r\nContent-Length: {length}\r\n"),
+    };
+    format!("{method} {path} HTTP/1.1\r\nHost: localhost\r\n{length}\r\n{body}").into()
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
 }
 
 fn exchange(
@@ -134,6 +157,7 @@ mod tests {
             vmm: "VMM",
             socket,
             process: alive.as_fd(),
+            output: alive.as_fd(),
             patience: Duration::from_millis(500),
         };
         api.get("/x").map_err(|error| error.to_string())

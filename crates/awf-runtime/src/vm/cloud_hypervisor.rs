@@ -1,9 +1,9 @@
 //! Cloud Hypervisor, with its own Landlock rules and seccomp filter inside the launcher's.
 
 use super::api::Api;
-use super::{
-    API_SOCKET, GUEST_CID, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, VSOCK, Vmm,
-    kernel_arguments, plan,
+use super::plan;
+use super::vmm::{
+    Control, GUEST_CID, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, VSOCK, Vmm, kernel_arguments,
 };
 use crate::Result;
 use crate::artifact::Verified;
@@ -21,12 +21,12 @@ pub struct CloudHypervisor {
 }
 
 impl Vmm for CloudHypervisor {
-    fn title(&self) -> &'static str {
-        "Cloud Hypervisor"
-    }
-
     fn name(&self) -> &'static str {
         "cloud-hypervisor"
+    }
+
+    fn control(&self) -> Control {
+        Control::InheritedSocket
     }
 
     fn outputs(&self) -> Outputs {
@@ -42,13 +42,13 @@ impl Vmm for CloudHypervisor {
         launch.program = "/cloud-hypervisor".into();
         launch.view.add(&launch.program, self.binary.source());
         plan::add_devices(launch, &["/dev/kvm", "/dev/net/tun", "/dev/urandom"]);
-        let (socket, log) = (format!("path={RUN_DIR}/{API_SOCKET}"), format!("{RUN_DIR}/{LOG}"));
-        let args = ["--api-socket", &socket, "--log-file", &log, "-v", "--seccomp", "true"];
+        let log = format!("{RUN_DIR}/{LOG}");
+        let args = ["--api-socket", "fd=3", "--log-file", &log, "-v", "--seccomp", "true"];
         launch.args = args.map(Into::into).into();
     }
 
     fn boot(&self, shape: &Shape, api: &Api<'_>) -> Result<()> {
-        api.get("/api/v1/vmm.ping")?;
+        api.ping("/api/v1/vmm.ping")?;
         api.put("/api/v1/vm.create", Some(&config(shape)))?;
         api.put("/api/v1/vm.boot", None)
     }
@@ -68,7 +68,7 @@ impl Vmm for CloudHypervisor {
 
 /// Cloud Hypervisor derives a Landlock rule from each path in here, and needs no further ones.
 fn config(shape: &Shape) -> Value {
-    let disk = |disk: &super::Disk| {
+    let disk = |disk: &super::disks::Disk| {
         json!({
             "id": disk.id,
             "path": disk.path,

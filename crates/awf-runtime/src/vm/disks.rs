@@ -1,22 +1,17 @@
 //! A guest's disks and initramfs. The host writes them and never parses what a guest wrote.
 
-use super::{VirtualMachine, plan};
-use crate::{Result, Sandbox, host};
+use super::{Settings, VirtualMachine, plan};
+use crate::{Result, Sandbox, timings};
 use awf_protocol::message;
 use awf_sys::view::{Bind, Source};
 use awf_sys::{Context, Ids};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 pub const ROOT_MOUNT: &str = "/mnt/root";
 pub const SCRATCH_MOUNT: &str = "/mnt/scratch";
-
-pub struct Tools {
-    pub mke2fs: PathBuf,
-    pub mkfs_erofs: PathBuf,
-}
+const PLACEHOLDER_BYTES: u64 = 1 << 40;
 
 #[derive(Clone)]
 pub struct Disk {
@@ -97,51 +92,45 @@ pub fn initramfs(sandbox: &Sandbox<'_>) -> PathBuf {
     sandbox.throwaway().join("initramfs.cpio")
 }
 
-/// Writes the images side by side. A recovery uses the disks that are there.
-pub fn create(vm: &VirtualMachine, sandbox: &mut Sandbox<'_>, owner: Ids) -> Result<()> {
-    if sandbox.recovering {
-        return Ok(());
+pub fn create_scratch(vm: &VirtualMachine, sandbox: &Sandbox<'_>, owner: Ids) -> Result<()> {
+    let image = scratch_image(&sandbox.transaction.scratch());
+    vm.formatter.create(&image, vm.settings.disk_bytes)?;
+    Ok(give(&image, owner)?)
+}
+
+/// An empty disk for a VMM to open before the real contents exist. The guest goes on believing in
+/// its size, and a file system does not mind spare room.
+pub fn create_placeholder(path: &Path, owner: Ids) -> awf_sys::Result<()> {
+    let created = File::create_new(path).and_then(|file| file.set_len(PLACEHOLDER_BYTES));
+    created.to("create a placeholder disk")?;
+    give(path, owner)
+}
+
+/// Whether the run's disks can take the place of placeholders.
+pub fn fit_placeholders(settings: &Settings) -> bool {
+    // Half is left for what an image adds to its files.
+    settings.disk_bytes.max(settings.max_workspace_bytes) <= PLACEHOLDER_BYTES / 2
+}
+
+pub fn tree_images(sandbox: &Sandbox<'_>) -> Vec<PathBuf> {
+    let dir = sandbox.transaction.scratch();
+    (0..sandbox.copied_trees().len()).map(|index| tree_image(&dir, index)).collect()
+}
+
+pub fn write_trees(vm: &VirtualMachine, sandbox: &mut Sandbox<'_>, owner: Ids) -> Result<()> {
+    let (Ids { uid, gid }, limit) = (plan::guest_user(sandbox)?, vm.settings.max_workspace_bytes);
+    for (index, image) in tree_images(sandbox).iter().enumerate() {
+        sandbox.transaction.write_image(index, image, &vm.mkfs_erofs, limit, (uid, gid))?;
+        give(image, owner)?;
     }
-    let (scratch, Tools { mke2fs, mkfs_erofs }) = (scratch_image(&sandbox.scratch()), &vm.tools);
-    let (user, size) = (plan::guest_user(sandbox)?, vm.settings.disk_bytes);
-    std::thread::scope(|scope| {
-        let formatting = scope.spawn(|| format_scratch(mke2fs, &scratch, size));
-        for index in 0..sandbox.copied_trees().len() {
-            let (image, limit) =
-                (tree_image(&sandbox.scratch(), index), vm.settings.max_workspace_bytes);
-            sandbox.transaction.write_image(
-                index,
-                &image,
-                mkfs_erofs,
-                limit,
-                (user.uid, user.gid),
-            )?;
-            give(&image, owner)?;
-        }
-        formatting.join().expect("formatting does not panic")
-    })?;
-    Ok(give(&scratch, owner)?)
+    timings::mark("workspace image");
+    Ok(())
 }
 
 /// Hands a file to the VMM's user, who differs from this process's only under root.
 pub fn give(path: &Path, owner: Ids) -> awf_sys::Result<()> {
     std::os::unix::fs::lchown(path, Some(owner.uid), Some(owner.gid))
         .to(format_args!("hand {} to the VMM", path.display()))
-}
-
-/// The file is sparse, so it takes only the room that the guest uses.
-fn format_scratch(mke2fs: &Path, image: &Path, size: u64) -> Result<()> {
-    let file = File::options().write(true).create_new(true).mode(0o600).open(image);
-    file.and_then(|file| file.set_len(size)).to("create the scratch disk")?;
-    // The features are spelled out, as a newer mke2fs would add some that the guest lacks.
-    let features = "none,has_journal,extent,huge_file,large_file,flex_bg,dir_index,dir_nlink,\
-                    filetype,ext_attr,extra_isize,sparse_super,sparse_super2,uninit_bg";
-    let mut command = host::tool_command(mke2fs);
-    command.args([
-        "-q", "-F", "-m0", "-b4096", "-I256", "-i16384", "-G512", "-J", "size=16", "-O", features,
-    ]);
-    command.args(["-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0"]);
-    host::run_tool(command.arg(image)).map(drop)
 }
 
 pub fn write_initramfs(vm: &VirtualMachine, path: &Path, owner: Ids) -> awf_sys::Result<()> {

@@ -15,7 +15,7 @@ pub fn is_needed(sandbox: &Sandbox<'_>) -> bool {
 }
 
 /// The guest paths that are the host's own files.
-fn shared(sandbox: &Sandbox<'_>) -> Vec<PathBuf> {
+pub fn shared(sandbox: &Sandbox<'_>) -> Vec<PathBuf> {
     let live = sandbox.live.iter().flat_map(|_| sandbox.transaction.trees());
     let mounts = sandbox.mounts.iter().map(|mount| mount.guest.clone());
     live.map(|tree| tree.path.clone()).chain(mounts).collect()

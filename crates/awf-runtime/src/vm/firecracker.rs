@@ -1,10 +1,11 @@
 //! Firecracker: through its jailer when there is root, and through the launcher otherwise.
 
 use super::api::Api;
-use super::{
-    API_SOCKET, GUEST_CID, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, Start, VSOCK, Vmm,
-    kernel_arguments, plan, snapshot,
+use super::vmm::{
+    API_SOCKET, Control, GUEST_CID, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, Start, VSOCK, Vmm,
+    kernel_arguments,
 };
+use super::{plan, snapshot};
 use crate::Result;
 use crate::artifact::Verified;
 use crate::keeper::{GUEST_MAC, TAP};
@@ -23,12 +24,12 @@ pub struct Firecracker {
 }
 
 impl Vmm for Firecracker {
-    fn title(&self) -> &'static str {
-        "Firecracker"
-    }
-
     fn name(&self) -> &'static str {
         "firecracker"
+    }
+
+    fn control(&self) -> Control {
+        Control::OwnSocket
     }
 
     fn outputs(&self) -> Outputs {

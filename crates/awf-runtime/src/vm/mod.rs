@@ -9,7 +9,9 @@ mod plan;
 mod preflight;
 mod qemu;
 mod recorder;
+mod scratch;
 mod snapshot;
+mod vmm;
 
 pub use cloud_hypervisor::VERSION as CLOUD_HYPERVISOR_VERSION;
 pub use firecracker::VERSION as FIRECRACKER_VERSION;
@@ -20,17 +22,15 @@ use crate::artifact::Verified;
 use crate::keeper::{GUEST_ADDRESS, GUEST_MAC, HOST_ADDRESS, LINK_PREFIX, TAP};
 use crate::session::PATIENCE;
 use crate::timings;
-use crate::{Connection, Error, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session};
+use crate::{Connection, Error, Inquiry, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session};
 use api::Api;
 use awf_protocol::message::Troubles;
 use awf_sys::Context;
 use awf_sys::caller::Caller;
 use awf_sys::cgroup::{Cgroup, Limits};
 use awf_sys::fs::{fd_path, locate};
-use awf_sys::launch::Launch;
 use awf_sys::process::first_ready;
 use awf_sys::signal::Signals;
-use disks::Disk;
 use recorder::Recorder;
 use serde_json::{Value, json};
 use std::io::Read;
@@ -38,81 +38,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-
-/// Paths as the VMM sees them.
-const KERNEL: &str = "/kernel";
-const INITRAMFS: &str = "/initramfs";
-const RUN_DIR: &str = "/run";
-const API_SOCKET: &str = "api.sock";
-/// A guest's connection to port N arrives at this name followed by `_N`.
-const VSOCK: &str = "vsock";
-const GUEST_CID: u32 = 3;
-
-/// The machine that a VMM is asked for.
-struct Shape {
-    id: String,
-    vcpus: u32,
-    memory_mib: u32,
-    disks: Vec<Disk>,
-    has_file_server: bool,
-    start: Start,
-}
-
-enum Start {
-    Boot,
-    /// Boot, so that [`Vmm::save`] can follow.
-    ForSnapshot,
-    Restore(Box<[Verified; 2]>),
-}
-
-/// The files in which a VMM's output is kept.
-struct Outputs {
-    stdout: &'static str,
-    stderr: &'static str,
-    /// Made as FIFOs in the run directory.
-    files: &'static [&'static str],
-    /// Which of them is the guest's console.
-    console: &'static str,
-}
-
-trait Vmm {
-    fn title(&self) -> &'static str;
-    fn name(&self) -> &'static str;
-    fn outputs(&self) -> Outputs;
-
-    /// Completes a launch whose view holds the guest's files.
-    fn complete(&self, shape: &Shape, launch: &mut Launch);
-
-    /// Configures and boots a VMM that does not boot by itself.
-    fn boot(&self, _shape: &Shape, _api: &Api<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    /// What a snapshot depends on in the VMM, if it takes any.
-    fn snapshot_identity(&self) -> Option<&str> {
-        None
-    }
-
-    /// Pauses the guest, and writes [`snapshot::FILES`] to the run directory.
-    fn save(&self, _api: &Api<'_>) -> Result<()> {
-        Err(format!("{} takes no snapshots", self.title()).into())
-    }
-
-    /// Asks the live VMM about itself, for diagnostics.
-    fn inspect(&self, _api: &Api<'_>) -> Vec<(&'static str, Vec<u8>)> {
-        Vec::new()
-    }
-
-    /// Asks the VMM to exit, and returns how long to wait for that.
-    fn shut_down(&self, _api: &Api<'_>) -> Duration {
-        Duration::ZERO
-    }
-}
-
-/// The kernel's command line. `link` is the supervisor's argument.
-fn kernel_arguments(own: &str, link: &str) -> String {
-    format!("console=ttyS0 quiet panic=0 8250.nr_uarts=1 no_timer_check {own} -- {link}")
-}
+use vmm::{API_SOCKET, Control, Shape, Start, VSOCK, Vmm};
 
 pub struct VirtualMachine {
     vmm: Box<dyn Vmm>,
@@ -120,7 +46,8 @@ pub struct VirtualMachine {
     kernel: Verified,
     rootfs: Verified,
     supervisor: Verified,
-    tools: disks::Tools,
+    formatter: scratch::Formatter,
+    mkfs_erofs: PathBuf,
     nft: PathBuf,
     planned: Option<Planned>,
     running: Option<Running>,
@@ -135,12 +62,15 @@ struct Planned {
     limits: Limits,
     network: Value,
     keepable: Vec<(&'static str, String)>,
+    /// The file server writes to the host for as long as it lives.
+    shares_files: bool,
 }
 
 impl Planned {
     fn new(shape: Shape, run_dir: PathBuf, owner: awf_sys::Ids) -> Self {
         let (limits, network) = (Limits::default(), Value::Null);
-        Self { shape, run_dir, owner, cgroup: None, limits, network, keepable: Vec::new() }
+        let (cgroup, keepable) = (None, Vec::new());
+        Self { shape, run_dir, owner, cgroup, limits, network, keepable, shares_files: false }
     }
 }
 
@@ -169,10 +99,7 @@ impl VirtualMachine {
     }
 
     fn quickest_start(&self, caller: &Caller, shape: &Shape) -> Result<Start> {
-        let Settings { snapshots, disk_bytes, max_workspace_bytes, .. } = &self.settings;
-        // Half is left for what an image adds to its files.
-        let fits = *disk_bytes.max(max_workspace_bytes) <= snapshot::PLACEHOLDER_BYTES / 2;
-        match snapshots.as_ref().filter(|_| fits) {
+        match self.settings.snapshots.as_ref().filter(|_| disks::fit_placeholders(&self.settings)) {
             Some(snapshots) => Ok(Start::Restore(Box::new(snapshots.obtain(self, caller, shape)?))),
             None => Ok(Start::Boot),
         }
@@ -182,19 +109,23 @@ impl VirtualMachine {
     fn launch(&self, planned: &Planned, keeper: &Keeper) -> Result<(Running, UnixListener)> {
         // By descriptor, because a socket's path is limited to 107 bytes.
         let run_dir = locate(&planned.run_dir)?;
-        let listen = |port| {
-            let socket = fd_path(&run_dir).join(format!("{VSOCK}_{port}"));
-            let listener = UnixListener::bind(&socket).to("listen for the guest")?;
+        let listen = |name: &str| {
+            let socket = fd_path(&run_dir).join(name);
+            let listener = UnixListener::bind(&socket).to(format_args!("listen on {name}"))?;
             disks::give(&socket, planned.owner).map(|()| listener)
         };
-        let listener = listen(awf_protocol::VSOCK_PORT)?;
+        let listener = listen(&format!("{VSOCK}_{}", awf_protocol::VSOCK_PORT))?;
         let (mut recorder, ends) =
             Recorder::new(&self.vmm.outputs(), &fd_path(&run_dir), planned.owner)?;
         if planned.shape.has_file_server {
-            let listener = listen(awf_protocol::FILES_PORT)?;
+            let listener = listen(&format!("{VSOCK}_{}", awf_protocol::FILES_PORT))?;
             keeper.launch(1, &[listener.as_fd(), ends[2].as_fd(), ends[2].as_fd()])?;
         }
-        let process = keeper.launch(0, &ends.each_ref().map(AsFd::as_fd))?;
+        let mut fds = Vec::from(ends);
+        if self.vmm.control() == Control::InheritedSocket {
+            fds.push(listen(API_SOCKET)?.into());
+        }
+        let process = keeper.launch(0, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
         recorder.start(process.try_clone().to("watch the VMM")?);
         Ok((Running { run_dir, process, recorder }, listener))
     }
@@ -202,19 +133,16 @@ impl VirtualMachine {
     /// The listener closes here, so nothing else in the guest can connect.
     fn await_guest(
         &self,
-        planned: &Planned,
         running: &Running,
         listener: UnixListener,
         signals: Option<&Signals>,
     ) -> Result<UnixStream> {
-        self.vmm.boot(&planned.shape, &self.api(running))?;
-        timings::mark("VMM configuration");
         let mut sources = vec![listener.as_fd(), running.process.as_fd()];
         sources.extend(signals.map(AsFd::as_fd));
         match (first_ready(&sources, Some(PATIENCE))?, signals) {
             (Some(0), _) => Ok(listener.accept().to("accept the guest")?.0),
             (Some(2), Some(signals)) => Err(Error::Interrupted(signals.next()?)),
-            (Some(_), _) => Err(Error::ExitedEarly(self.vmm.title())),
+            (Some(_), _) => Err(Error::ExitedEarly(self.title())),
             (None, _) => {
                 Err(Error::TimedOut { what: "the guest did not boot".into(), limit: PATIENCE })
             }
@@ -223,9 +151,10 @@ impl VirtualMachine {
 
     fn api<'a>(&self, running: &'a Running) -> Api<'a> {
         Api {
-            vmm: self.vmm.title(),
+            vmm: self.title(),
             socket: fd_path(&running.run_dir).join(API_SOCKET),
             process: running.process.as_fd(),
+            output: running.recorder.activity(),
             patience: self.settings.api_timeout,
         }
     }
@@ -261,7 +190,7 @@ impl Runtime for VirtualMachine {
     }
 
     fn title(&self) -> &'static str {
-        self.vmm.title()
+        self.settings.engine.title()
     }
 
     fn is_virtual_machine(&self) -> bool {
@@ -281,14 +210,33 @@ impl Runtime for VirtualMachine {
         signals: &Signals,
     ) -> Result<Option<Connection>> {
         let planned = self.planned.as_ref().expect("a runtime is planned before it is started");
-        if !matches!(planned.shape.start, Start::Restore(_)) {
-            disks::write_initramfs(self, &disks::initramfs(sandbox), planned.owner)?;
+        let (owner, is_cold) = (planned.owner, matches!(planned.shape.start, Start::Boot));
+        if is_cold {
+            disks::write_initramfs(self, &disks::initramfs(sandbox), owner)?;
         }
-        disks::create(self, sandbox, planned.owner)?;
-        timings::mark("disk images");
+        // The guest reads no disk until it is told to, so it can boot while they are written.
+        let boots_ahead = is_cold
+            && !sandbox.recovering
+            && self.vmm.control() != Control::Arguments
+            && disks::fit_placeholders(&self.settings);
+        if !sandbox.recovering {
+            disks::create_scratch(self, sandbox, owner)?;
+            if boots_ahead {
+                let images = disks::tree_images(sandbox);
+                images.iter().try_for_each(|image| disks::create_placeholder(image, owner))?;
+            } else {
+                disks::write_trees(self, sandbox, owner)?;
+            }
+        }
         let (running, listener) = self.launch(planned, keeper)?;
         timings::mark("firewall and VMM launch");
-        let stream = self.await_guest(planned, &running, listener, Some(signals));
+        let stream = self.vmm.boot(&planned.shape, &self.api(&running)).and_then(|()| {
+            timings::mark("VMM configuration");
+            if boots_ahead {
+                disks::write_trees(self, sandbox, owner)?;
+            }
+            self.await_guest(&running, listener, Some(signals))
+        });
         self.running = Some(running);
         Ok(Some(Connection {
             stream: stream?,
@@ -301,10 +249,15 @@ impl Runtime for VirtualMachine {
         Ok(Box::new(session.ok_or(awf_protocol::Error::Closed)?.export()))
     }
 
-    fn stop(&mut self, keeper: &Keeper, collect_diagnostics: bool) -> Result<Remains> {
+    fn stop(&mut self, keeper: &Keeper, inquiry: Inquiry) -> Result<Remains> {
         let Some(planned) = self.planned.take() else { return Ok(Remains::default()) };
-        let mut remains = Remains::default();
-        if let Some(running) = self.running.take() {
+        let (mut remains, collect_diagnostics) =
+            (Remains::default(), inquiry == Inquiry::Diagnostics);
+        if planned.shares_files {
+            keeper.stop(1, Duration::ZERO)?;
+        }
+        // Otherwise the keeper kills the VMM, and the run does not wait for its memory to be freed.
+        if let Some(running) = self.running.take().filter(|_| inquiry != Inquiry::None) {
             let api = self.api(&running);
             if collect_diagnostics {
                 remains.diagnostics = self.vmm.inspect(&api);

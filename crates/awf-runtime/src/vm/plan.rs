@@ -1,8 +1,8 @@
 //! The VMM's confinement and the guest's layout, as plain data.
 
 use super::disks::{self, SCRATCH_MOUNT};
-use super::{INITRAMFS, KERNEL, Planned, RUN_DIR, Shape, Start, VirtualMachine};
-use super::{files, network_plan, snapshot};
+use super::vmm::{INITRAMFS, KERNEL, RUN_DIR, Shape, Start};
+use super::{Planned, VirtualMachine, files, network_plan, snapshot};
 use crate::keeper::{GUEST_ADDRESS, HOST_ADDRESS, LINK_PREFIX, Tap};
 use crate::{Plan, Result, Sandbox, host};
 use awf_protocol::message::Machine;
@@ -32,7 +32,7 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
     let run_dir = run_dir.join(format!("{name}-{folder}")).join(sandbox.transaction.id());
     // A run that died may have left sockets here.
     caller.privileged(|| awf_sys::fs::remove_tree(&run_dir))??;
-    for dir in [&sandbox.scratch(), &sandbox.throwaway(), &run_dir] {
+    for dir in [&sandbox.transaction.scratch(), &sandbox.throwaway(), &run_dir] {
         let created = DirBuilder::new().recursive(true).mode(0o700).create(dir);
         created.to(format_args!("create {}", dir.display()))?;
     }
@@ -40,7 +40,11 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
 
     let mut shape = Shape {
         has_file_server: files::is_needed(sandbox),
-        ..vm.shape(sandbox.transaction.id(), &sandbox.scratch(), sandbox.copied_trees().len())
+        ..vm.shape(
+            sandbox.transaction.id(),
+            &sandbox.transaction.scratch(),
+            sandbox.copied_trees().len(),
+        )
     };
     if !sandbox.recovering {
         shape.start = vm.quickest_start(caller, &shape).unwrap_or_else(|error| {
@@ -68,8 +72,10 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
     if shape.has_file_server {
         plan.launches.push(files::launch(sandbox, guest_user(sandbox)?)?);
     }
-    plan.run_dir = Some(run_dir.clone());
-    Ok((plan, Planned { cgroup, limits, network, keepable, ..Planned::new(shape, run_dir, owner) }))
+    plan.run_dir = sandbox.work_dir.map(|_| run_dir.clone());
+    let (shares_files, base) =
+        (!files::shared(sandbox).is_empty(), Planned::new(shape, run_dir, owner));
+    Ok((plan, Planned { cgroup, limits, network, keepable, shares_files, ..base }))
 }
 
 pub fn vmm_user(caller: &Caller) -> Ids {

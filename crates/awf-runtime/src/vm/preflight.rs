@@ -3,11 +3,13 @@
 use super::cloud_hypervisor::{self, CloudHypervisor};
 use super::firecracker::{self, Firecracker};
 use super::qemu::Qemu;
-use super::{Snapshots, VirtualMachine, Vmm, disks};
+use super::scratch::Formatter;
+use super::{Snapshots, VirtualMachine, Vmm};
 use crate::Problems;
 use crate::artifact::{Declared, READ, Verifier};
 use crate::host::{self, Check};
 use awf_sys::caller::Caller;
+use awf_sys::kvm::TimestampCounter;
 use std::path::Path;
 use std::time::Duration;
 
@@ -97,7 +99,7 @@ impl VirtualMachine {
         verifier: &Verifier<'_>,
         untrusted: &Path,
     ) -> Result<Self, Problems> {
-        let mut problems = Problems::default();
+        let (mut problems, counter) = (Problems::default(), TimestampCounter::read());
         let tool = |name, package| host::find_tool(name, package, verifier.caller, untrusted);
         let nft = problems.check(tool("nft", "nftables"));
         let mke2fs = problems.check(tool("mke2fs", "e2fsprogs"));
@@ -120,7 +122,7 @@ impl VirtualMachine {
             }
             &Engine::Qemu(accelerator) => {
                 let binary = problems.check(tool("qemu-system-x86_64", "qemu-system-x86"));
-                binary.map(|binary| Box::new(Qemu { binary, accelerator }) as _)
+                binary.map(|binary| Box::new(Qemu { binary, accelerator, counter }) as _)
             }
         };
         let [kernel, rootfs, supervisor] =
@@ -132,7 +134,8 @@ impl VirtualMachine {
                 kernel: kernel?,
                 rootfs: rootfs?,
                 supervisor: supervisor?,
-                tools: disks::Tools { mke2fs: mke2fs?, mkfs_erofs: mkfs_erofs? },
+                formatter: Formatter { mke2fs: mke2fs?, memory: verifier.memory.clone() },
+                mkfs_erofs: mkfs_erofs?,
                 nft: nft?,
                 settings,
                 planned: None,

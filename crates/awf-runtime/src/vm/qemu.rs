@@ -1,10 +1,12 @@
 //! QEMU's `microvm` machine, on KVM or by emulation.
 
-use super::{
-    Accelerator, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, VSOCK, Vmm, kernel_arguments, plan,
+use super::vmm::{
+    Control, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, VSOCK, Vmm, kernel_arguments,
 };
+use super::{Accelerator, plan};
 use crate::host_view::{SYSTEM, mirror};
 use crate::keeper::{GUEST_MAC, TAP};
+use awf_sys::kvm::TimestampCounter;
 use awf_sys::launch::Launch;
 use awf_sys::view::Source;
 use std::path::PathBuf;
@@ -12,15 +14,17 @@ use std::path::PathBuf;
 pub struct Qemu {
     pub binary: PathBuf,
     pub accelerator: Accelerator,
+    /// Started at the preflight, which is long enough ago for a good reading.
+    pub counter: TimestampCounter,
 }
 
 impl Vmm for Qemu {
-    fn title(&self) -> &'static str {
-        "QEMU"
-    }
-
     fn name(&self) -> &'static str {
         "qemu"
+    }
+
+    fn control(&self) -> Control {
+        Control::Arguments
     }
 
     fn outputs(&self) -> Outputs {
@@ -42,7 +46,7 @@ impl Vmm for Qemu {
             }
             // An emulated kernel often hangs when it times the processor itself.
             Accelerator::Tcg => {
-                let khz = awf_sys::kvm::timestamp_khz();
+                let khz = self.counter.khz();
                 ("-accel tcg,tb-size=128 -cpu max", format!("tsc_early_khz={khz} tsc=reliable"))
             }
         };

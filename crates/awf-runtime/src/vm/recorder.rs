@@ -1,14 +1,16 @@
 //! Keeps the end of each of a VMM's outputs in memory, so that none can fill a disk.
 
-use super::{Outputs, disks};
+use super::disks;
+use super::vmm::Outputs;
 use awf_sys::{Context, Ids, Result};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::fs::{CWD, Mode};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 const LIMIT: usize = 1 << 20;
@@ -26,6 +28,7 @@ pub struct Recorder {
     outputs: Vec<Output>,
     /// Held so that no output ever reads as closed.
     _writers: [OwnedFd; 2],
+    activity: Arc<OwnedFd>,
     thread: Option<JoinHandle<Vec<Output>>>,
 }
 
@@ -48,8 +51,9 @@ impl Recorder {
                 outputs.push(Output { name, source: source.into(), kept: VecDeque::new() });
             }
             let writers = [stdout.1.try_clone()?.into(), stderr.1.try_clone()?.into()];
+            let activity = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
             let recorder =
-                Self { console: names.console, outputs, _writers: writers, thread: None };
+                Self { console: names.console, outputs, _writers: writers, activity, thread: None };
             Ok((recorder, [File::open("/dev/null")?.into(), stdout.1.into(), stderr.1.into()]))
         };
         prepare().to("prepare the VMM's logs")
@@ -58,6 +62,7 @@ impl Recorder {
     /// Records until `process` exits, and kills it if the guest's kernel panics.
     pub fn start(&mut self, process: OwnedFd) {
         let (mut outputs, console) = (std::mem::take(&mut self.outputs), self.console);
+        let activity = Arc::clone(&self.activity);
         self.thread = Some(thread::spawn(move || {
             loop {
                 let sources =
@@ -77,8 +82,14 @@ impl Recorder {
                 if exited {
                     return outputs;
                 }
+                let _ = rustix::io::write(&activity, &1_u64.to_ne_bytes());
             }
         }));
+    }
+
+    /// An event counter that is raised after each output.
+    pub fn activity(&self) -> BorrowedFd<'_> {
+        self.activity.as_fd()
     }
 
     /// Call once the VMM has exited.

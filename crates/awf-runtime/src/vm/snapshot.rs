@@ -1,7 +1,6 @@
 //! Warm start: a guest that has booted and been told nothing, saved once and restored for each run.
 //!
-//! It is taken from a machine of its own, whose disks are empty placeholders. The guest believes
-//! that each disk is as large as its placeholder, and a file system does not mind spare room.
+//! It is taken from a machine of its own, whose disks are empty placeholders.
 
 use super::{Planned, Shape, Start, VirtualMachine, disks, plan};
 use crate::artifact::{self, Declared, READ, Verified, Verifier};
@@ -19,8 +18,6 @@ use std::time::Duration;
 
 /// The machine's state and its memory, as the VMM names them.
 pub const FILES: [&str; 2] = ["state", "memory"];
-/// No disk of a restored guest may be larger.
-pub const PLACEHOLDER_BYTES: u64 = 1 << 40;
 const DIGESTS: &str = "digests";
 const KEPT: usize = 4;
 
@@ -125,10 +122,9 @@ fn take(vm: &VirtualMachine, caller: &Caller, shape: &Shape, dir: &Path) -> Resu
     let (keeper, _) = Keeper::start(caller, plan)?;
     let planned = Planned::new(shape, run_dir, owner);
     let taken = (|| {
-        fs::create_dir_all(&planned.run_dir)
-            .and_then(|()| File::create_new(&placeholder)?.set_len(PLACEHOLDER_BYTES))
-            .to("create a placeholder disk")?;
-        [&planned.run_dir, &placeholder].iter().try_for_each(|path| disks::give(path, owner))?;
+        fs::create_dir_all(&planned.run_dir).to("create a run directory")?;
+        disks::give(&planned.run_dir, owner)?;
+        disks::create_placeholder(&placeholder, owner)?;
         disks::write_initramfs(vm, &initramfs, owner)?;
         boot_and_save(vm, &planned, &keeper)?;
         Ok(publish(&planned.run_dir, &draft.join("done"), dir, caller).to("store the snapshot")?)
@@ -138,7 +134,8 @@ fn take(vm: &VirtualMachine, caller: &Caller, shape: &Shape, dir: &Path) -> Resu
 
 fn boot_and_save(vm: &VirtualMachine, planned: &Planned, keeper: &Keeper) -> Result<()> {
     let (running, listener) = vm.launch(planned, keeper)?;
-    let saved = vm.await_guest(planned, &running, listener, None).and_then(|mut guest| {
+    let saved = vm.vmm.boot(&planned.shape, &vm.api(&running)).and_then(|()| {
+        let mut guest = vm.await_guest(&running, listener, None)?;
         awf_protocol::expect_greeting(&mut guest)?;
         vm.vmm.save(&vm.api(&running))
     });

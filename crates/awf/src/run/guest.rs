@@ -1,15 +1,16 @@
 //! A guest from its start to its removal. Each step runs whatever became of the one before.
 
+use super::shortages::Shortages;
 use crate::host::Host;
 use crate::options::Options;
 use crate::options::container::RuntimeName;
 use crate::progress;
 use anyhow::{Context, Result};
-use awf_protocol::message::{Exit, Job};
+use awf_protocol::message::{Exit, Job, Troubles};
 use awf_runtime::artifact::Declared;
 use awf_runtime::vm::{Engine, Settings, Snapshots, VirtualMachine};
 use awf_runtime::{
-    Cleanup, Ending, Interruptions, Keeper, Namespace, Remains, Runtime, Sandbox, Session,
+    Cleanup, Ending, Inquiry, Interruptions, Keeper, Namespace, Remains, Runtime, Sandbox, Session,
 };
 use awf_sys::signal::Signals;
 use awf_workspace::Transaction;
@@ -65,7 +66,8 @@ pub struct Guest {
     session: Option<Session>,
     time_limit: Option<Duration>,
     keep: bool,
-    diagnose: bool,
+    inquiry: Inquiry,
+    shortages: Shortages,
     ended: Ended,
 }
 
@@ -85,6 +87,8 @@ pub struct Ended {
     pub work: Work,
     pub ending: Option<Ending>,
     pub remains: Remains,
+    /// What the host ran short of.
+    pub shortages: Troubles,
     /// What went wrong after the command had ended.
     pub errors: Vec<anyhow::Error>,
 }
@@ -102,6 +106,7 @@ impl Guest {
         awf_sys::process::protect_memory()?;
         let minutes = options.container.agent_timeout;
         let keep = options.container.keep_containers;
+        let diagnose = keep || options.logging.diagnostic_logs;
         let work = if sandbox.recovering { Work::Stranded } else { Work::None };
         Ok(Self {
             runtime,
@@ -110,7 +115,8 @@ impl Guest {
             session: None,
             time_limit: minutes.map(|minutes| Duration::from_mins(minutes.get().into())),
             keep,
-            diagnose: keep || options.logging.diagnostic_logs,
+            inquiry: if diagnose { Inquiry::Diagnostics } else { Inquiry::LastWords },
+            shortages: Shortages::watch(&host.state_dir),
             ended: Ended { work, ..Ended::default() },
         })
     }
@@ -144,6 +150,12 @@ impl Guest {
         let exit = session.execute(job, self.time_limit, interruptions);
         self.ended.ending = Some(session.ending().clone());
         self.ended.work = if session.has_started() { Work::Stranded } else { Work::None };
+        if exit.is_ok()
+            && *session.ending() == Ending::Finished
+            && self.inquiry == Inquiry::LastWords
+        {
+            self.inquiry = Inquiry::None;
+        }
         exit
     }
 
@@ -171,7 +183,12 @@ impl Guest {
 
     pub fn shut_down(mut self, audit_dir: &Path) -> Ended {
         let mut ended = self.ended;
-        match self.runtime.stop(&self.keeper, self.diagnose) {
+        ended.shortages = self.shortages.found();
+        if ended.work == Work::Stranded && self.inquiry == Inquiry::None {
+            // A recovery needs the disks to itself.
+            self.inquiry = Inquiry::LastWords;
+        }
+        match self.runtime.stop(&self.keeper, self.inquiry) {
             Ok(remains) => ended.remains = remains,
             Err(error) => ended.errors.push(error.into()),
         }

@@ -4,6 +4,7 @@ mod gateway;
 pub mod guest;
 mod prepare;
 pub mod report;
+mod shortages;
 pub mod summary;
 
 use crate::cli::RunArguments;

@@ -12,6 +12,7 @@ use awf_workspace::{CopyBack, Transaction};
 use tracing::{Level, debug, error, info, warn};
 
 const TIMED_OUT: u8 = 124;
+const KILLED: u8 = 137;
 
 /// Says how the command ended, and returns the exit code for that.
 pub fn ending(
@@ -33,7 +34,7 @@ pub fn ending(
             None
         }
     };
-    troubles(runtime, exit.unwrap_or_default(), ended);
+    troubles(runtime, exit, ended);
     match (&ended.ending, exit) {
         (Some(Ending::Signalled(number)), _) => signalled(*number),
         (Some(Ending::TimedOut), _) => {
@@ -57,7 +58,8 @@ pub fn ending(
     }
 }
 
-fn troubles(runtime: RuntimeName, Exit { troubles, .. }: Exit, ended: &Ended) {
+fn troubles(runtime: RuntimeName, exit: Option<Exit>, ended: &Ended) {
+    let troubles = exit.unwrap_or_default().troubles;
     if troubles.out_of_memory || ended.remains.troubles.out_of_memory {
         let size = if matches!(runtime, RuntimeName::Namespace | RuntimeName::Gvisor) {
             String::new()
@@ -65,6 +67,11 @@ fn troubles(runtime: RuntimeName, Exit { troubles, .. }: Exit, ended: &Ended) {
             format!("--{runtime}-memory-mib and any ")
         };
         warn!("The guest ran out of memory and a process was killed; raise {size}--memory-limit");
+    } else if ended.shortages.out_of_memory && exit.is_none_or(|exit| exit.code == KILLED) {
+        warn!("The host ran short of memory during the run, and kills a guest's processes first");
+    }
+    if ended.shortages.out_of_disk {
+        warn!("The disk of AWF's state directory, which takes the guest's writes, is full");
     }
     if troubles.out_of_disk {
         warn!("The guest's disk filled up; raise --disk-size");
