@@ -5,6 +5,7 @@ mod credentials;
 mod egress;
 mod faults;
 mod guest;
+mod hostile;
 mod image;
 mod lifecycle;
 mod preflight;
@@ -16,6 +17,7 @@ mod workspace;
 fn main() -> std::process::ExitCode {
     let cases = [
         smoke::cases(),
+        hostile::cases(),
         faults::cases(),
         cli::cases(),
         lifecycle::cases(),
