@@ -22,32 +22,33 @@ fn default_runtime(world: &World) {
     let peers =
         std::env::var("AWF_BENCH_PEERS").expect("scripts/bench installs Codex and sets this");
     let binary = world.admin(&format!("find {peers} -type f -name codex -size +1M"));
-    let [ours, codex, bwrap] = Samples::interleave(
-        101,
+    let true_in = |words: &str| {
+        let mut words = words.split(' ');
+        milliseconds(world.program(words.next().unwrap()).args(words).arg("true"))
+    };
+    let settings = r#"{"network": {"allowedDomains": [], "deniedDomains": []},
+        "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}"#;
+    world.write(world.home.join(".srt-settings.json"), settings);
+    let [ours, codex, bwrap, runsc, srt] = Samples::interleave(
+        61,
         "ms",
         [
             &mut || milliseconds(world.awf().args(["--", "true"])),
-            &mut || milliseconds(world.program(binary.trim()).args(["sandbox", "--", "true"])),
-            &mut || {
-                milliseconds(world.program("bwrap").args([
-                    "--unshare-all",
-                    "--ro-bind",
-                    "/",
-                    "/",
-                    "true",
-                ]))
-            },
+            &mut || true_in(&format!("{} sandbox --", binary.trim())),
+            &mut || true_in("bwrap --unshare-all --ro-bind / /"),
+            &mut || true_in("runsc --rootless --network=none do"),
+            &mut || true_in(&format!("{peers}/bin/srt")),
         ],
     );
-    let work = "Launch to exit of `true`";
-    row(
-        work,
-        &ours,
-        format!("`codex sandbox`, its native binary: {codex}"),
-        ours.median() / codex.median(),
-        "≤ 0.5×",
-    );
-    row(work, &ours, format!("bwrap: {bwrap}"), ours.median() / bwrap.median(), "floor");
+    for (name, peer, target) in [
+        ("`codex sandbox`, its native binary", codex, "≤ 0.5×"),
+        ("`runsc do`", runsc, "none"),
+        ("srt", srt, "none"),
+        ("bwrap", bwrap, "floor"),
+    ] {
+        let ratio = ours.median() / peer.median();
+        row("Launch to exit of `true`", &ours, format!("{name}: {peer}"), ratio, target);
+    }
 }
 
 /// An initramfs whose init powers off at once.
@@ -58,8 +59,9 @@ fn write_floor(world: &World) {
 
 /// The floor is the same kernel and QEMU, with no devices.
 fn microvm(world: &World) {
+    let counter = awf_sys::kvm::TimestampCounter::read();
     write_floor(world);
-    let khz = awf_sys::kvm::timestamp_khz();
+    let khz = counter.khz();
     let mut floor = world.program("qemu-system-x86_64");
     floor.args("-M microvm,rtc=on -accel tcg -cpu max -m 512 -nodefaults -display none -no-reboot -serial stdio".split(' '));
     floor.arg("-kernel").arg(world.bundle.join("vmlinux.bin")).args([
@@ -102,7 +104,7 @@ fn firecracker(world: &World) {
     let launch = |flags: &[&str]| milliseconds(&mut world.command(flags, "true"));
     launch(&["--firecracker-warm-start"]);
     let [cold, warm, floor] = Samples::interleave(
-        9,
+        15,
         "ms",
         [&mut || launch(&[]), &mut || launch(&["--firecracker-warm-start"]), &mut || {
             milliseconds(&mut floor)
@@ -112,12 +114,22 @@ fn firecracker(world: &World) {
     row(work, &cold, format!("Bare Firecracker: {floor}"), ratio, "≤ 1.25×");
     let ratio = warm.median() / cold.median();
     row("The same from a snapshot", &warm, format!("Cold: {cold}"), ratio, "≤ 0.4×");
-    print!("{}", world.run(&["--timings", "--firecracker-warm-start"], "true").ok().stderr);
 }
 
 fn phases(world: &World) {
-    world.run(&[], "true").ok();
-    print!("{}", world.run(&["--timings"], "true").ok().stderr);
+    let is_firecracker = world.runtime == Runtime::Firecracker;
+    let flags =
+        ["--timings", if is_firecracker { "--firecracker-warm-start" } else { "--timings" }];
+    let reports: Vec<_> = (0..9).map(|_| world.run(&flags, "true").ok().stderr).collect();
+    let timed = reports.iter().flat_map(|report| report.lines());
+    let timed = timed.filter_map(|line| line.strip_prefix("[INFO]")?.trim().split_once(" ms  "));
+    let timed: Vec<_> = timed.collect();
+    let phases = timed.iter().rev().take(timed.len() / reports.len()).rev().map(|(_, phase)| {
+        let times =
+            timed.iter().filter(|other| other.1 == *phase).map(|(time, _)| time.parse().unwrap());
+        format!("{phase} {:.1}", Samples::new(times.collect(), "ms").median())
+    });
+    println!("| {} | {} |", world.runtime.name(), phases.collect::<Vec<_>>().join(", "));
 }
 
 /// The proportional set size of all AWF's processes.
@@ -190,18 +202,27 @@ fn git_status(world: &World) {
     let script = "git status -s; start=${EPOCHREALTIME/./}; for n in {1..20}; do git status -s; done; echo $((${EPOCHREALTIME/./} - start))";
     let each =
         |output: awf_testkit::Output| output.ok().stdout.trim().parse::<f64>().unwrap() / 20_000.0;
-    let [ours, outside] = Samples::interleave(
+    let bare = format!(
+        "cd ..; rm -rf upper work; mkdir upper work
+        unshare -Urm bash -ec 'mount -t overlay -o userxattr,volatile,lowerdir=workspace,upperdir=upper,workdir=work none workspace
+            cd workspace; exec unshare --map-user={0} --map-group={0} bash -c \"$0\"' '{script}'
+        chmod -R u+rwx work",
+        world.uid
+    );
+    let [ours, outside, bare] = Samples::interleave(
         9,
         "ms",
-        [&mut || each(world.run(&[], script)), &mut || each(world.outside(script))],
+        [&mut || each(world.run(&[], script)), &mut || each(world.outside(script)), &mut || {
+            each(world.outside(&bare))
+        }],
     );
-    row(
-        "A repeated `git status`, 31,000 files",
-        &ours,
-        format!("Outside: {outside}"),
-        ours.median() / outside.median(),
-        "≤ 1.3×",
-    );
+    for (name, peer, target) in
+        [("Outside", outside, "≤ 1.3×"), ("On a bare overlay", bare, "floor")]
+    {
+        let (work, ratio) =
+            ("A repeated `git status`, 31,000 files", ours.median() / peer.median());
+        row(work, &ours, format!("{name}: {peer}"), ratio, target);
+    }
 }
 
 fn streams(world: &World) {

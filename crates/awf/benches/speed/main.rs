@@ -38,14 +38,18 @@ impl Samples {
         unit: &'static str,
         mut measures: [&mut dyn FnMut() -> f64; N],
     ) -> [Self; N] {
-        let mut all = std::array::from_fn(|_| Self { values: Vec::new(), unit });
+        let mut all = std::array::from_fn(|_| Vec::new());
         for _ in 0..rounds {
-            for (samples, measure) in all.iter_mut().zip(&mut measures) {
-                samples.values.push(measure());
+            for (values, measure) in all.iter_mut().zip(&mut measures) {
+                values.push(measure());
             }
         }
-        all.iter_mut().for_each(|samples| samples.values.sort_by(f64::total_cmp));
-        all
+        all.map(|values| Self::new(values, unit))
+    }
+
+    fn new(mut values: Vec<f64>, unit: &'static str) -> Self {
+        values.sort_by(f64::total_cmp);
+        Self { values, unit }
     }
 
     fn median(&self) -> f64 {
