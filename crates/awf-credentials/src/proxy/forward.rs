@@ -4,12 +4,9 @@ use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Version, header};
-use http_body_util::{BodyExt, Full};
-use hyper::{
-    body::{Body, Incoming},
-    upgrade::OnUpgrade,
-};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use http_body_util::Full;
+use hyper::{body::Incoming, upgrade::OnUpgrade};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     Refusal, Reply, Session, headers,
@@ -17,19 +14,7 @@ use super::{
     upstream::Upstream,
     vet::{self, Head},
 };
-use crate::{
-    Watchdog,
-    meter::{Reader, Ticket},
-};
-
-const MAX_BODY: usize = 10 << 20;
-/// A body that is too large is read this far, so that its sender gets to see the refusal.
-const MAX_DISCARDED: usize = 64 << 20;
-
-/// The memory that requests in flight may hold together. Further ones wait.
-pub(super) const MEMORY: usize = 256 << 20;
-/// What a request holds besides its body.
-const OVERHEAD: usize = 256 << 10;
+use crate::meter::{Reader, Ticket};
 
 /// A request that has passed every check.
 struct Cleared {
@@ -61,7 +46,7 @@ impl Session {
         let target = &upstream.target;
         let (mut parts, body) = request.into_parts();
         // Read first, even to refuse: closing on an unread body can lose the response.
-        let (body, memory) = read_body(body, &self.proxy.memory, &self.watchdog).await?;
+        let (body, memory) = self.proxy.intake.read(body, &self.watchdog).await?;
         let upgrade = parts.extensions.remove::<OnUpgrade>();
         let upgrade =
             upgrade.filter(|_| parts.method == "GET" && headers::is_websocket(&parts.headers));
@@ -167,41 +152,4 @@ impl Session {
         let exchange = Exchange { body, reader, sender: Some(sender), upstream, _memory: memory };
         Ok(Response::from_parts(parts, Reply::Relayed(Some(Box::new(exchange)))))
     }
-}
-
-async fn read_body(
-    mut body: Incoming,
-    memory: &Arc<Semaphore>,
-    watchdog: &Watchdog,
-) -> Result<(Bytes, OwnedSemaphorePermit), Refusal> {
-    let too_large = || Refusal::new(413, "request_too_large", "the request's body is over 10 MiB");
-    let declared = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
-    if declared > Some(MAX_DISCARDED) {
-        return Err(too_large());
-    }
-    let most = declared.unwrap_or(MAX_BODY).min(MAX_BODY);
-    let share = u32::try_from(most + OVERHEAD).expect("the limits are small");
-    let permit = Arc::clone(memory).acquire_many_owned(share).await;
-    let mut permit = permit.expect("the semaphore is never closed");
-    // Others may be waiting for this memory, so the whole body gets only the shorter wait.
-    watchdog.await_request();
-
-    // Chunks are copied together as they come: each may pin a whole read buffer.
-    let (mut whole, mut joined, mut size) = (None, Vec::new(), 0);
-    while size <= MAX_DISCARDED
-        && let Some(frame) = body.frame().await
-    {
-        let frame = frame.map_err(|_| Refusal::bad_request("the request's body was cut short"))?;
-        let chunk = frame.into_data().unwrap_or_default();
-        size += chunk.len();
-        if Some(chunk.len()) == declared {
-            whole = Some(chunk);
-        } else if size <= MAX_BODY {
-            joined.extend_from_slice(&chunk);
-        }
-    }
-    watchdog.progress();
-    let unused = most.checked_sub(size).ok_or_else(too_large)?;
-    drop(permit.split(unused));
-    Ok((whole.unwrap_or_else(|| joined.into()), permit))
 }

@@ -1,13 +1,15 @@
 //! The API proxy: plain HTTP from the guest, and the real key toward the provider.
 //!
-//! A request is routed (`route`), read (`inspect`), checked and edited (`vet`), sent (`forward`,
-//! `upstream`), and its response scrubbed and metered on the way back (`relay`, `socket`).
+//! A request is received (`intake`), routed (`route`), read (`inspect`), checked and edited
+//! (`vet`), sent (`forward`, `upstream`), and its response scrubbed and metered on the way back
+//! (`relay`, `socket`).
 
 mod aliases;
 mod forward;
 mod guest;
 mod headers;
 mod inspect;
+mod intake;
 mod reach;
 mod refusal;
 mod relay;
@@ -29,14 +31,12 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
-use tokio::{
-    net::TcpStream,
-    sync::{Semaphore, SetOnce},
-};
+use tokio::{net::TcpStream, sync::SetOnce};
 
 pub(crate) use self::{aliases::Aliases, refusal::Refusal};
 use self::{
     guest::{Guest, Watched},
+    intake::Intake,
     relay::Reply,
     route::PathRules,
     status::Metrics,
@@ -59,7 +59,7 @@ pub struct ApiProxy {
     aliases: Aliases,
     ledger: Arc<Ledger>,
     metrics: Metrics,
-    memory: Arc<Semaphore>,
+    intake: Intake,
     grants: Arc<Grants>,
     /// Set once the run is over.
     ending: SetOnce<()>,
@@ -86,7 +86,7 @@ impl ApiProxy {
             aliases: credentials.aliases,
             ledger: Arc::new(Ledger::new(&settings, credentials.tariff, log_directory)?),
             metrics: Metrics::new(),
-            memory: Arc::new(Semaphore::new(forward::MEMORY)),
+            intake: Intake::new(),
             grants: credentials.grants,
             ending: SetOnce::new(),
             settings: settings.api_proxy,

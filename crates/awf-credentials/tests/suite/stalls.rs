@@ -8,6 +8,8 @@ use http_body_util::BodyExt;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    task::JoinSet,
     time::{sleep, timeout},
 };
 
@@ -24,24 +26,102 @@ async fn skip(seconds: u64) {
     tokio::time::resume();
 }
 
+/// A request that promises `length` bytes of body, and has sent none.
+async fn begin(rig: &Rig, length: usize) -> TcpStream {
+    let mut guest = rig.connect(OPENAI).await;
+    let head = format!("POST /responses HTTP/1.1\r\ncontent-length: {length}\r\n\r\n");
+    guest.write_all(head.as_bytes()).await.unwrap();
+    guest
+}
+
+async fn status(guest: &mut TcpStream) -> String {
+    let mut line = [0; 12];
+    guest.read_exact(&mut line).await.unwrap();
+    String::from_utf8_lossy(&line[9..]).into_owned()
+}
+
+/// A body that takes several reads.
+fn long_body(length: usize) -> Bytes {
+    format!(r#"{{"a":"{}"}}"#, "x".repeat(length - 8)).into()
+}
+
 #[tokio::test]
 async fn unfinished_requests_and_idle_connections_are_closed() {
     let rig = Rig::new(json!({}), completion).await;
     let mut idle = rig.connect(OPENAI).await;
     idle.write_all(b"GET /health HTTP/1.1\r\n\r\n").await.unwrap();
-    let mut unfinished = Vec::new();
-    for _ in 0..25 {
-        let mut guest = rig.connect(OPENAI).await;
-        let head = b"POST /responses HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n";
-        guest.write_all(head).await.unwrap();
-        unfinished.push(guest);
-    }
+    let mut unfinished = begin(&rig, 2).await;
+    unfinished.write_all(b"{").await.unwrap();
+    let mut guests = [idle, unfinished];
     skip(60).await;
-    assert!(timeout(MOMENT, idle.read_to_end(&mut Vec::new())).await.is_err());
-    assert!(timeout(MOMENT, rig.chat("m")).await.is_err());
+    for guest in &mut guests {
+        assert!(timeout(MOMENT, guest.read_to_end(&mut Vec::new())).await.is_err());
+    }
     skip(80).await;
-    assert!(timeout(PATIENCE, idle.read_to_end(&mut Vec::new())).await.is_ok());
-    assert_eq!(timeout(PATIENCE, rig.chat("m")).await.unwrap().status, 200);
+    for guest in &mut guests {
+        assert!(timeout(PATIENCE, guest.read_to_end(&mut Vec::new())).await.is_ok());
+    }
+}
+
+#[tokio::test]
+async fn bodies_that_are_only_promised_delay_nobody() {
+    let rig = Rig::new(json!({}), completion).await;
+    let mut unfinished = Vec::new();
+    for _ in 0..40 {
+        let mut chunked = rig.connect(OPENAI).await;
+        let start = b"POST /responses HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n";
+        chunked.write_all(start).await.unwrap();
+        unfinished.extend([begin(&rig, 10 << 20).await, chunked]);
+    }
+    skip(30).await;
+    let other = rig.send(OPENAI, Request::post(CHAT), long_body(1 << 20));
+    assert_eq!(timeout(PATIENCE, other).await.unwrap().status, 200);
+
+    let mut slow = unfinished.pop().unwrap();
+    slow.write_all(b"1\r\n}\r\n0\r\n\r\n").await.unwrap();
+    assert_eq!(status(&mut slow).await, "200");
+}
+
+#[tokio::test]
+async fn a_silent_body_gives_up_memory_that_others_need() {
+    let rig = Rig::new(json!({}), completion).await;
+    let (part, mut silent) = (long_body(3 << 20), JoinSet::new());
+    for _ in 0..26 {
+        let (mut guest, part) = (begin(&rig, 10 << 20).await, part.clone());
+        silent.spawn(async move {
+            guest.write_all(&part).await.unwrap();
+            status(&mut guest).await
+        });
+    }
+    skip(11).await;
+    let other = rig.send(OPENAI, Request::post(CHAT), part);
+    let both = timeout(3 * PATIENCE, async { tokio::join!(other, silent.join_next()) });
+    let (other, first_silent) = both.await.unwrap();
+    assert_eq!((other.status, &*first_silent.unwrap().unwrap()), (200, "408"));
+}
+
+#[tokio::test]
+async fn bodies_that_outgrow_the_memory_together_all_arrive() {
+    let rig = Rig::new(json!({}), completion).await;
+    let mut rest = Bytes::from(vec![b' '; 10 << 20]);
+    // The path is refused once the body is in, which spares the time to parse it.
+    let head = format!("POST /files HTTP/1.1\r\ncontent-length: {}\r\n\r\n", rest.len());
+    let (start, mut begun) = (rest.split_to(3 << 20), Vec::new());
+    for _ in 0..21 {
+        let mut guest = rig.connect(OPENAI).await;
+        guest.write_all(&[head.as_bytes(), &start].concat()).await.unwrap();
+        begun.push(guest);
+    }
+    sleep(MOMENT).await;
+    let finish = |mut guest: TcpStream| {
+        let rest = rest.clone();
+        async move {
+            guest.write_all(&rest).await.unwrap();
+            status(&mut guest).await
+        }
+    };
+    let guests: JoinSet<_> = begun.into_iter().map(finish).collect();
+    assert_eq!(timeout(PATIENCE, guests.join_all()).await.unwrap(), ["403"; 21]);
 }
 
 #[tokio::test]
