@@ -8,10 +8,14 @@ use std::{
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use super::usage::Usage;
+use super::usage::{Tier, Usage};
 use crate::{ApiProxySettings, Error, Pricing, proxy::Refusal};
 
 const DOLLARS_PER_CREDIT: f64 = 0.01;
+/// What OpenAI's ultrafast tier multiplies a price by.
+const ULTRAFAST_FACTOR: f64 = 6.0;
+/// What Anthropic's inference within the US multiplies a price by.
+const US_ONLY_FACTOR: f64 = 1.1;
 
 /// Dollars for a million tokens.
 #[derive(Clone, Copy)]
@@ -37,7 +41,7 @@ static LIST_PRICES: LazyLock<HashMap<String, Price>> = LazyLock::new(|| {
             cache_read: figures[2],
             cache_write: figures[3],
             fast_factor: figures[4],
-            long: figures[5..].try_into().ok(),
+            long: (figures.len() > 5).then(|| figures[5..].try_into().expect("three more figures")),
         };
         (canonical(model), price)
     });
@@ -109,8 +113,13 @@ impl Price {
             + (written - for_an_hour) * self.cache_write
             + for_an_hour * 2.0 * self.input;
         let microdollars = prompt * input_factor + output * self.output * output_factor;
-        let factor = if usage.fast { self.fast_factor } else { 1.0 };
-        microdollars * factor / 1e6 / DOLLARS_PER_CREDIT
+        let tier = match usage.tier {
+            Tier::Standard => 1.0,
+            Tier::Fast => self.fast_factor,
+            Tier::Ultrafast => ULTRAFAST_FACTOR,
+        };
+        let place = if usage.us_only { US_ONLY_FACTOR } else { 1.0 };
+        microdollars * tier * place / 1e6 / DOLLARS_PER_CREDIT
     }
 
     /// Orders models by capability, roughly.

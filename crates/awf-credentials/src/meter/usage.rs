@@ -39,6 +39,26 @@ impl Tokens {
     }
 }
 
+/// The class of service, cheapest first.
+#[derive(Clone, Copy, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Tier {
+    #[default]
+    Standard,
+    /// Also called priority.
+    Fast,
+    Ultrafast,
+}
+
+impl Tier {
+    fn named(name: &Option<Text<'_>>) -> Self {
+        match name.as_ref().map(|name| &*name.0) {
+            Some("ultrafast") => Self::Ultrafast,
+            Some("fast" | "priority" | "ON_DEMAND_PRIORITY") => Self::Fast,
+            _ => Self::Standard,
+        }
+    }
+}
+
 /// Counts, with what is needed to price them.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Usage {
@@ -49,8 +69,9 @@ pub(super) struct Usage {
     pub(super) reasoning_apart: bool,
     /// How many of the cache's new tokens are kept for an hour, at a higher price.
     pub(super) hour_writes: u64,
-    /// Served at the priority or fast rate.
-    pub(super) fast: bool,
+    pub(super) tier: Tier,
+    /// Inference was kept within the US, at a higher price.
+    pub(super) us_only: bool,
 }
 
 impl Usage {
@@ -65,7 +86,8 @@ impl Usage {
         self.cache_in_input |= later.cache_in_input;
         self.reasoning_apart |= later.reasoning_apart;
         self.hour_writes = self.hour_writes.max(later.hour_writes);
-        self.fast |= later.fast;
+        self.tier = self.tier.max(later.tier);
+        self.us_only |= later.us_only;
     }
 }
 
@@ -91,8 +113,8 @@ pub(crate) struct Event<'a> {
     service_tier: Option<Text<'a>>,
     #[serde(borrow)]
     usage: Option<Counts<'a>>,
-    #[serde(rename = "usageMetadata")]
-    usage_metadata: Option<GoogleCounts>,
+    #[serde(borrow, rename = "usageMetadata")]
+    usage_metadata: Option<GoogleCounts<'a>>,
     /// Anthropic's first event and OpenAI's last wrap a whole response.
     #[serde(borrow, default, alias = "message", deserialize_with = "inner_event")]
     response: Option<Box<Event<'a>>>,
@@ -112,8 +134,8 @@ impl Text<'_> {
         text.as_ref().is_some_and(|text| any_of.contains(&&*text.0))
     }
 
-    fn model(text: Option<Self>) -> Option<String> {
-        Some(text?.0.into_owned()).filter(|name| is_model_name(name))
+    fn model(text: &Option<Self>) -> Option<String> {
+        Some(text.as_ref()?.0.clone().into_owned()).filter(|name| is_model_name(name))
     }
 }
 
@@ -134,6 +156,8 @@ struct Counts<'a> {
     #[serde(borrow)]
     speed: Option<Text<'a>>,
     #[serde(borrow)]
+    inference_geo: Option<Text<'a>>,
+    #[serde(borrow)]
     iterations: Option<Vec<Counts<'a>>>,
     #[serde(borrow, rename = "type")]
     kind: Option<Text<'a>>,
@@ -152,12 +176,18 @@ struct Details {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct GoogleCounts {
+struct GoogleCounts<'a> {
     prompt_token_count: u64,
     tool_use_prompt_token_count: u64,
     candidates_token_count: u64,
     cached_content_token_count: u64,
     thoughts_token_count: u64,
+    /// Gemini's name for the tier.
+    #[serde(borrow)]
+    service_tier: Option<Text<'a>>,
+    /// Vertex's.
+    #[serde(borrow)]
+    traffic_type: Option<Text<'a>>,
 }
 
 impl Counts<'_> {
@@ -183,12 +213,13 @@ impl Counts<'_> {
             cache_in_input,
             reasoning_apart: false,
             hour_writes: hour_writes.unwrap_or(0),
-            fast: Text::is(&self.speed, &["fast"]),
+            tier: Tier::named(&self.speed),
+            us_only: Text::is(&self.inference_geo, &["us"]),
         }
     }
 }
 
-impl GoogleCounts {
+impl GoogleCounts<'_> {
     fn usage(&self) -> Usage {
         Usage {
             tokens: Tokens {
@@ -201,6 +232,7 @@ impl GoogleCounts {
             },
             cache_in_input: true,
             reasoning_apart: true,
+            tier: Tier::named(&self.service_tier).max(Tier::named(&self.traffic_type)),
             ..Usage::default()
         }
     }
@@ -243,25 +275,41 @@ impl Reading {
                 self.complete = was_complete;
             }
         }
-        if let Some(model) = Text::model(event.model) {
+        if let Some(model) = Text::model(&event.model) {
             self.model = Some(model);
         }
-        self.usage.fast |= Text::is(&event.service_tier, &["priority", "fast"]);
+        self.usage.tier = self.usage.tier.max(Tier::named(&event.service_tier));
         if let Some(usage) = event.usage_metadata.map(|counts| counts.usage()) {
             self.usage.update(usage);
             self.complete |= usage.tokens != Tokens::default();
         }
-        let Some(counts) = event.usage else { return };
+        if let Some(counts) = event.usage {
+            self.take_in_counts(counts);
+        }
+    }
+
+    /// When Anthropic falls back, the main counts are those of the last model alone, although a
+    /// stream began with the first one's name and prompt.
+    fn take_in_counts(&mut self, counts: Counts<'_>) {
+        let steps = counts.iterations.iter().flatten();
+        let last = steps.clone().rfind(|step| Text::is(&step.kind, &["fallback_message"]));
+        let fallback = last.and_then(|step| Text::model(&step.model));
+        if fallback.is_some() && counts.input_tokens.is_some() {
+            self.usage.tokens = Tokens::default();
+        }
         self.usage.update(counts.usage());
         self.complete |= self.usage.tokens != Tokens::default();
-        if let Some(iterations) = counts.iterations {
-            let apart = |each: &Counts| Text::is(&each.kind, &["compaction", "advisor_message"]);
-            let extra = |each: Counts| {
-                let usage = each.usage();
-                (Text::model(each.model), usage)
-            };
-            self.extras = iterations.into_iter().filter(apart).map(extra).collect();
+        if counts.iterations.is_none() {
+            return;
         }
+        let extras = steps.filter_map(|step| {
+            let model = Text::model(&step.model);
+            let was_declined = fallback.is_some() && model.is_some() && model != fallback;
+            let is_apart = was_declined || Text::is(&step.kind, &["compaction", "advisor_message"]);
+            is_apart.then(|| (model, Usage { us_only: self.usage.us_only, ..step.usage() }))
+        });
+        self.extras = extras.collect();
+        self.model = fallback.or(self.model.take());
     }
 }
 

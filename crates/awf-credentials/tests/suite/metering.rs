@@ -148,6 +148,10 @@ async fn a_record_has_the_documented_fields() {
 #[tokio::test]
 async fn dearer_service_costs_more() {
     let million = json!({"input_tokens": 1_000_000, "output_tokens": 0});
+    let gemini = |model: &str, mut counts: Value| {
+        counts["promptTokenCount"] = 1_000_000.into();
+        json!({"modelVersion": model, "usageMetadata": counts})
+    };
     let cases = [
         (json!({"model": "claude-opus-5", "usage": million}), 500.0),
         (
@@ -168,12 +172,46 @@ async fn dearer_service_costs_more() {
         ),
         (json!({"model": "gpt-5.5", "usage": million}), 1000.0),
         (json!({"model": "gpt-5", "service_tier": "priority", "usage": million}), 250.0),
+        (json!({"model": "gpt-5", "service_tier": "ultrafast", "usage": million}), 750.0),
+        (
+            json!({"model": "claude-opus-5", "usage": {"input_tokens": 1_000_000, "inference_geo": "us"}}),
+            550.0,
+        ),
+        (gemini("gemini-3.5-flash", json!({"serviceTier": "standard"})), 150.0),
+        (gemini("gemini-3.5-flash", json!({"serviceTier": "priority"})), 270.0),
+        (gemini("gemini-3.5-flash", json!({"trafficType": "ON_DEMAND_PRIORITY"})), 270.0),
+        (gemini("gemini-3.1-pro-preview-customtools", json!({})), 400.0),
     ];
     for (response, credits) in cases {
         let described = response.to_string();
         let rig = Rig::new(json!({}), move |_| answer_json(&response)).await;
         rig.chat("m").await;
-        assert_eq!(rig.proxy.summary().ai_credits, credits, "{described}");
+        let spent = rig.proxy.summary().ai_credits;
+        assert!((spent - credits).abs() < 1e-9, "{spent} for {described}");
+    }
+}
+
+#[tokio::test]
+async fn each_attempt_of_a_fallback_is_charged_at_its_own_price() {
+    let (first, second) = ("claude-fable-5", "claude-opus-5");
+    let usage = json!({"input_tokens": 2000, "output_tokens": 0, "iterations": [
+        {"type": "message", "model": first, "input_tokens": 3000, "output_tokens": 100},
+        {"type": "message", "model": second, "input_tokens": 1000},
+        {"type": "fallback_message", "model": second, "input_tokens": 1000}]});
+    let stream = [
+        json!({"type": "message_start", "message": {"model": first, "usage": {"input_tokens": 3000}}}),
+        json!({"type": "message_delta", "usage": usage}),
+    ];
+    let bodies = [
+        ("application/json", json!({"model": second, "usage": usage}).to_string()),
+        ("text/event-stream", events(&stream, "\n")),
+    ];
+    for (content_type, text) in bodies {
+        let rig = Rig::new(json!({}), in_pieces(content_type, text, 0)).await;
+        rig.post(ANTHROPIC, "/v1/messages", json!({"model": first})).await;
+        let record = &rig.records(1).await[0];
+        assert_eq!((&record["model"], counts(record)), (&json!(second), [5000, 100, 0, 0, 0]));
+        assert!((rig.proxy.summary().ai_credits - 4.5).abs() < 1e-9, "{content_type}");
     }
 }
 
