@@ -217,6 +217,11 @@ impl Tariff {
         })
     }
 
+    /// Whether [`permit`](Self::permit) could refuse a model.
+    pub(crate) fn limits_models(&self) -> bool {
+        self.allowed.is_some() || !self.disallowed.is_empty() || self.multiplier_cap.is_some()
+    }
+
     /// Applies the multiplier cap and the lists of models.
     pub(crate) fn permit(&self, model: &str) -> Result<(), Refusal> {
         if let Some(cap) = self.multiplier_cap {

@@ -32,6 +32,8 @@ pub(super) struct Inspection {
     pub(super) model: Option<String>,
     /// Those of fallbacks and tools.
     pub(super) other_models: Vec<String>,
+    /// The provider is asked to choose the fallback models.
+    pub(super) open_fallbacks: bool,
     /// The `type` of a WebSocket message.
     pub(super) kind: Option<String>,
     pub(super) stream: bool,
@@ -84,6 +86,8 @@ enum Key {
     Background,
     /// Holds objects that may name a model of their own.
     ModelHolder,
+    /// A list of such objects, or a word that leaves the choice to the provider.
+    Fallbacks,
     Tools,
     /// Exactly `url`.
     BareUrl,
@@ -147,7 +151,8 @@ impl Field {
             b"role" | b"text" => Key::Other,
             b"content" => Key::Content,
             b"models" => Key::Models,
-            b"fallbacks" | b"session" | b"requests" | b"params" => Key::ModelHolder,
+            b"fallbacks" => Key::Fallbacks,
+            b"session" | b"requests" | b"params" | b"svg" => Key::ModelHolder,
             b"tools" => Key::Tools,
             b"url" => Key::BareUrl,
             b"filedata" => Key::FileData,
@@ -366,6 +371,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
         match self.key {
             Key::Type => return Ok(meaning_of_type(text)),
             Key::Model | Key::Models => self.found.other_models.push(text.to_owned()),
+            Key::Fallbacks => self.found.open_fallbacks = true,
             _ if is_url => self.found.reaches.push(Reach::Url(text.to_owned())),
             _ => self.note_presence(),
         }
@@ -395,7 +401,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
                 (Key::ToolResponse, Key::Response)
                 | (Key::History, Key::BareUrl)
                 | (Key::SearchResults, Key::Url | Key::BareUrl) => Key::Data,
-                (Key::ModelHolder | Key::Tools, Key::Model) => Key::Model,
+                (Key::ModelHolder | Key::Fallbacks | Key::Tools, Key::Model) => Key::Model,
                 (_, Key::Model | Key::Models) => Key::Other,
                 (_, key) => key,
             };

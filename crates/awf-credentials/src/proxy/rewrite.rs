@@ -49,6 +49,10 @@ impl Object {
         }
     }
 
+    pub(super) fn remove(&mut self, name: &str) {
+        self.0.retain(|(each, _)| each != name);
+    }
+
     /// A chat stream reports usage only when asked to.
     pub(super) fn ask_for_usage(&mut self) {
         let mut options: Map<String, Value> = self.get("stream_options").unwrap_or_default();

@@ -69,11 +69,15 @@ impl Head {
 
 /// A body must be JSON where the endpoint takes JSON, and wherever it could be taken for JSON.
 pub(super) fn inspect(body: &[u8], must_be_json: bool) -> Result<Inspection, Refusal> {
-    let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let text = without_bom(body);
     if !must_be_json && !text.trim_ascii_start().starts_with(b"{") {
         return Ok(Inspection::default());
     }
     Inspection::of(text).map_err(unreadable)
+}
+
+fn without_bom(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
 fn unreadable(error: serde_json::Error) -> Refusal {
@@ -143,9 +147,10 @@ impl Session {
             head.route.set_model(model);
         }
         let renamed = resolved.filter(|_| !in_url);
-        if hide_usage || warning.is_some() || renamed.is_some() || !fields.is_empty() {
-            let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-            let mut object = match Object::parse(json) {
+        let drops_fallbacks = found.open_fallbacks && proxy.ledger.tariff.limits_models();
+        let adds = hide_usage || warning.is_some() || !fields.is_empty();
+        if adds || renamed.is_some() || drops_fallbacks {
+            let mut object = match Object::parse(without_bom(&body)) {
                 Ok(object) => object,
                 Err(error) => {
                     ticket.into_iter().for_each(Ticket::void);
@@ -160,6 +165,9 @@ impl Session {
             }
             if let Some(model) = renamed {
                 object.set("model", &model);
+            }
+            if drops_fallbacks {
+                object.remove("fallbacks");
             }
             fields.iter().for_each(|(name, value)| object.set_default(name, value));
             body = object.to_bytes();

@@ -112,6 +112,11 @@ async fn models_are_held_to_the_lists_the_cap_and_the_prices() {
             json!({"model": "haiku", "tools": [{"model": "opus"}]}),
             "403 model_policy_violation",
         ),
+        (
+            &lists,
+            json!({"model": "gpt-5", "tools": [{"svg": {"model": "o3"}}]}),
+            "403 model_policy_violation",
+        ),
         (&lists, json!({"model": "gpt-\u{1b}[2J"}), "400 invalid_request_error"),
         (&cap, json!({"model": "gpt-5-mini"}), "200"),
         (&cap, json!({"model": "gpt-5-pro-2025"}), "400 model_multiplier_cap_exceeded"),
@@ -291,5 +296,24 @@ async fn requests_for_auto_cannot_outrun_a_credit_limit() {
         let rig = Rig::new(section.clone(), move |_| answer_json(&body)).await;
         join_all((0..20).map(|_| rig.post(COPILOT, CHAT, json!({"model": "auto"})))).await;
         assert_eq!(rig.seen().len(), answered, "{model} under {section}");
+    }
+}
+
+#[tokio::test]
+async fn the_provider_chooses_no_fallback_where_models_are_limited() {
+    let (open, named) = (json!("default"), json!([{"model": "haiku"}]));
+    let cases = [
+        (json!({}), &open, true),
+        (json!({"allowedModels": ["haiku"]}), &named, true),
+        (json!({"allowedModels": ["haiku"]}), &open, false),
+        (json!({"disallowedModels": ["opus"]}), &open, false),
+        (json!({"maxModelMultiplierCap": 2}), &open, false),
+    ];
+    for (section, fallbacks, is_kept) in cases {
+        let rig = Rig::new(section.clone(), completion).await;
+        let body = json!({"model": "haiku", "fallbacks": fallbacks});
+        assert_eq!(rig.post(ANTHROPIC, "/v1/messages", body).await.status, 200);
+        let sent = rig.last_seen().json();
+        assert_eq!(sent.get("fallbacks"), is_kept.then_some(fallbacks), "{section}");
     }
 }
