@@ -168,10 +168,11 @@ impl Session {
             return page;
         }
         let Some(upstream) = proxy.upstream(*provider) else {
-            return Refusal::not_configured(*provider).into_response();
+            return Refusal::not_configured(*provider).into_response(*provider);
         };
         let started = Instant::now();
-        let response = self.forward(upstream, request).await.unwrap_or_else(Refusal::into_response);
+        let response = self.forward(upstream, request).await;
+        let response = response.unwrap_or_else(|refusal| refusal.into_response(*provider));
         proxy.metrics.count(*provider, response.status(), started.elapsed());
         response
     }

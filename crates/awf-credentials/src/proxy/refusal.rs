@@ -1,6 +1,7 @@
 //! The API proxy's own error responses, in the shape that providers' clients understand.
 
 use http::{HeaderMap, Response, StatusCode};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Reply, json_response};
@@ -64,15 +65,44 @@ impl Refusal {
         self.0.error["message"].as_str().unwrap_or_default()
     }
 
-    pub(super) fn into_response(self) -> Response<Reply> {
-        let mut response = json_response(self.0.status, &json!({"error": self.0.error}));
-        response.headers_mut().extend(self.0.headers);
+    pub(super) fn into_response(self, provider: Provider) -> Response<Reply> {
+        let Parts { status, mut error, headers } = *self.0;
+        if provider.is_google() && error.is_object() {
+            error["code"] = status.as_u16().into();
+            error["status"] = google_status(status).into();
+        }
+        let mut body = json!({"error": error});
+        if provider == Provider::Anthropic {
+            body["type"] = "error".into();
+        }
+        let mut response = json_response(status, &body);
+        response.headers_mut().extend(headers);
         response
     }
 
-    /// The same as a WebSocket message.
-    pub(super) fn into_event(self) -> String {
-        json!({"type": "error", "status": self.0.status.as_u16(), "error": self.0.error})
-            .to_string()
+    /// The same as the answer to a WebSocket's `message`. A client that runs several responses
+    /// on one socket finds its answer by the `stream_id`.
+    pub(super) fn into_event(self, message: &[u8]) -> String {
+        #[derive(Deserialize)]
+        struct Lane {
+            stream_id: String,
+        }
+
+        let mut event =
+            json!({"type": "error", "status": self.0.status.as_u16(), "error": self.0.error});
+        if let Ok(Lane { stream_id }) = serde_json::from_slice(message) {
+            event["stream_id"] = stream_id.into();
+        }
+        event.to_string()
+    }
+}
+
+fn google_status(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        403 => "PERMISSION_DENIED",
+        408 | 504 => "DEADLINE_EXCEEDED",
+        429 => "RESOURCE_EXHAUSTED",
+        500.. => "UNAVAILABLE",
+        _ => "INVALID_ARGUMENT",
     }
 }

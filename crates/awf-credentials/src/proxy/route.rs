@@ -224,6 +224,8 @@ fn google_api<'a>(method: &Method, path: &'a str) -> Option<(Api, Option<&'a str
     let api = match verb {
         "generateContent" | "streamGenerateContent" => Api::GenerateContent,
         "embedContent" | "batchEmbedContents" => Api::Embeddings,
+        // On Vertex this verb also makes images.
+        "predict" if model.contains("embedding") => Api::Embeddings,
         "countTokens" | "computeTokens" => Api::CountTokens,
         _ => return None,
     };

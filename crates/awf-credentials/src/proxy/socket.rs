@@ -101,7 +101,7 @@ fn accepted(ticket: Ticket) -> Ticket {
 impl Watcher for Socket<'_> {
     async fn outbound(&self, message: Bytes) -> Result<Bytes, String> {
         self.watchdog.progress();
-        self.vet(message).await.map_err(Refusal::into_event)
+        self.vet(message.clone()).await.map_err(|refusal| refusal.into_event(&message))
     }
 
     fn inbound(&self, message: &[u8]) {

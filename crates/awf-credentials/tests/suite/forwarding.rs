@@ -339,3 +339,25 @@ async fn the_status_pages_contact_nobody() {
     assert_eq!(metrics["counters"]["requests_total:openai:2xx"], 1);
     assert_eq!(metrics["histograms"]["request_duration_ms"]["openai"]["buckets"]["+Inf"], 2);
 }
+
+#[tokio::test]
+async fn a_refusal_has_the_shape_of_the_providers_own_errors() {
+    let rig = Rig::new(json!({}), completion).await;
+    let anthropic = rig.get(ANTHROPIC, "/v1/files").await.json();
+    assert_eq!([&anthropic["type"], &anthropic["error"]["type"]], ["error", "path_not_allowed"]);
+    for port in [GEMINI, VERTEX] {
+        let error = rig.get(port, "/v1beta/files").await.json()["error"].take();
+        assert_eq!([&error["status"], &error["type"]], ["PERMISSION_DENIED", "path_not_allowed"]);
+        assert_eq!(error["code"], 403);
+    }
+}
+
+#[tokio::test]
+async fn vertex_predicts_only_embeddings() {
+    let rig = Rig::new(json!({}), completion).await;
+    for (model, status) in [("gemini-embedding-001", 200), ("imagen-4.0-generate-001", 403)] {
+        let path = format!("/v1beta1/publishers/google/models/{model}:predict");
+        assert_eq!(rig.post(VERTEX, &path, json!({"instances": []})).await.status, status);
+    }
+    assert_eq!(rig.seen().len(), 1);
+}

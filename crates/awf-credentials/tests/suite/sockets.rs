@@ -112,3 +112,15 @@ async fn neither_an_error_nor_leaving_dodges_the_meter() {
     assert_eq!(counts(&rig.records(1).await[0])[..2], [8, 9]);
     assert!(provider.0.next().await.unwrap().unwrap().is_close());
 }
+
+#[tokio::test]
+async fn a_refusal_goes_to_the_lane_that_asked() {
+    let (_rig, mut guest, _provider) = open(json!({"disallowedModels": ["gpt-5"]})).await;
+    let mut message = create();
+    guest.say(&message).await;
+    assert_eq!(guest.hear().await.get("stream_id"), None);
+    message["stream_id"] = "second".into();
+    guest.say(&message).await;
+    let refusal = guest.hear().await;
+    assert_eq!([&refusal["type"], &refusal["stream_id"]], ["error", "second"]);
+}
