@@ -150,7 +150,7 @@ pub struct Pricing {
     pub output: f64,
     /// A tenth of `input` when absent.
     pub cached_input: Option<f64>,
-    /// Free when absent.
+    /// The same as `input` when absent.
     pub cache_write: Option<f64>,
 }
 

@@ -64,7 +64,7 @@ impl Price {
             input: pricing.input,
             output: pricing.output,
             cache_read: pricing.cached_input.unwrap_or(pricing.input / 10.0),
-            cache_write: pricing.cache_write.unwrap_or(0.0),
+            cache_write: pricing.cache_write.unwrap_or(pricing.input),
             fast_factor: 1.0,
             long: None,
         };
@@ -89,7 +89,7 @@ impl Price {
             input,
             output,
             cached_input: rate("cache_read"),
-            cache_write: rate("cache_write").or(Some(input)),
+            cache_write: rate("cache_write"),
         };
         Self::checked(setting, pricing)
     }

@@ -216,6 +216,19 @@ async fn each_attempt_of_a_fallback_is_charged_at_its_own_price() {
 }
 
 #[tokio::test]
+async fn cache_writes_are_free_only_if_the_price_says_so() {
+    let response = json!({"usage": {"cache_creation_input_tokens": 1_000_000}});
+    for (cache_write, credits) in [(Value::Null, 300.0), (json!(0), 0.0)] {
+        let pricing = json!({"input": 3, "output": 15, "cacheWrite": cache_write});
+        let response = response.clone();
+        let section = json!({"defaultAiCreditsPricing": pricing});
+        let rig = Rig::new(section, move |_| answer_json(&response)).await;
+        rig.chat("m").await;
+        assert_eq!(rig.proxy.summary().ai_credits, credits);
+    }
+}
+
+#[tokio::test]
 async fn usage_is_asked_for_when_the_guest_leaves_it_out() {
     let word = json!({"choices": [{"delta": {"content": "hi"}}], "usage": null});
     let usage = json!({"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 4}});
