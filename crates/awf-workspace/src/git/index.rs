@@ -6,6 +6,7 @@ use std::path::Path;
 use ring::digest;
 
 use super::config;
+use super::split::Link;
 use crate::node::Stamp;
 use crate::path::from_bytes;
 
@@ -76,6 +77,42 @@ impl Index {
         Some(Self { entries, extensions, hash_bytes })
     }
 
+    /// Like [`Self::parse`], with the shared part of a split index taken in.
+    pub fn parse_whole(
+        bytes: &[u8],
+        hash_bytes: usize,
+        read_beside: impl FnOnce(&str) -> Option<Vec<u8>>,
+    ) -> Option<Self> {
+        Self::parse(bytes, hash_bytes)?.joined(read_beside)
+    }
+
+    /// The index in one piece. `read_beside` gives a file of its git directory by name.
+    pub fn joined(mut self, read_beside: impl FnOnce(&str) -> Option<Vec<u8>>) -> Option<Self> {
+        if let Some(name) = self.shared_file() {
+            let shared = Self::parse(&read_beside(&name)?, self.hash_bytes)?.entries;
+            let link = Link::parse(&self.extension(b"link")?[self.hash_bytes..], shared.len())?;
+            let (mut own, mut kept) = (self.entries.into_iter(), Vec::new());
+            for (position, mut entry) in shared.into_iter().enumerate() {
+                if link.replaced[position] {
+                    entry = Entry { path: entry.path, ..own.next()? };
+                }
+                kept.extend((!link.deleted[position]).then_some(entry));
+            }
+            let keyed = |entry: Entry| ((entry.path.clone(), entry.flags & STAGE), entry);
+            let mut all = BTreeMap::new();
+            all.extend(kept.into_iter().chain(own).map(keyed));
+            self.entries = all.into_values().collect();
+        }
+        self.extensions.retain(|(name, _)| name != b"link");
+        Some(self)
+    }
+
+    /// The name of the file that holds most of the entries of a split index.
+    pub fn shared_file(&self) -> Option<String> {
+        let hash = self.extension(b"link")?.get(..self.hash_bytes)?;
+        hash.iter().any(|&byte| byte != 0).then(|| format!("sharedindex.{}", hex::encode(hash)))
+    }
+
     /// Encodes the index without its optional extensions, which are caches.
     pub fn to_bytes(&self) -> Vec<u8> {
         let length = |length: usize| u32::try_from(length).unwrap_or(u32::MAX).to_be_bytes();
@@ -109,7 +146,6 @@ impl Index {
         self.extensions.iter().find(|(name, _)| name == signature).map(|(_, data)| data.as_slice())
     }
 
-    /// Whether most of its entries are in a `sharedindex` file.
     pub fn is_split(&self) -> bool {
         self.extension(b"link").is_some()
     }
@@ -134,7 +170,6 @@ impl Index {
 
     pub fn same_value(&self, other: &Self) -> bool {
         self.entries.iter().map(Entry::value).eq(other.entries.iter().map(Entry::value))
-            && self.extension(b"link") == other.extension(b"link")
     }
 
     /// The paths that the two stage differently.

@@ -10,6 +10,7 @@ mod refs;
 mod repositories;
 mod settings;
 mod shield;
+mod split;
 mod undo;
 
 use std::path::Path;

@@ -30,7 +30,8 @@ pub(crate) fn staged_contents(inputs: Inputs<'_>, path: &Path, limit: u64) -> Op
     let mut indexes = inputs.base.indexes.borrow_mut();
     let index = indexes.entry(directory.as_path().into()).or_insert_with(|| {
         let hash_bytes = hash_bytes(&trees.read(&common.join("config"), MAX_FILE_BYTES)?);
-        Index::parse(inputs.base.copy(&directory.join("index"))?, hash_bytes)
+        let beside = |name: &str| trees.read(&directory.join(name), MAX_FILE_BYTES);
+        Index::parse_whole(inputs.base.copy(&directory.join("index"))?, hash_bytes, beside)
     });
     let id = index.as_ref()?.object_of(bytes(path.strip_prefix(work_tree).ok()?), &seen.stamp)?;
     let objects =

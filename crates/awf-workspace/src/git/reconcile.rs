@@ -10,7 +10,7 @@ use super::settings::{
 use super::shield::{has_secrets, is_out_of_sight};
 use super::{File, Index, MAX_FILE_BYTES, Repositories, refs};
 use crate::apply::Role;
-use crate::apply::plan::{BOTH_CHANGED, Draft, Inputs, Standing};
+use crate::apply::plan::{BOTH_CHANGED, Change, Draft, Inputs, Standing};
 use crate::content::Files;
 use crate::error::Result;
 use crate::node::{Node, Stamp, is_directory};
@@ -67,9 +67,11 @@ pub(crate) fn same_index(files: &Files, path: &Path, one: &Node, other: &Node) -
     let both =
         files.bytes(path, one, MAX_FILE_BYTES)?.zip(files.bytes(path, other, MAX_FILE_BYTES)?);
     Ok(both.is_some_and(|(one, other)| {
+        let beside = |name: &str| files.trees.read(&path.with_file_name(name), MAX_FILE_BYTES);
+        let parse = |bytes, length| Index::parse_whole(bytes, length, beside);
         let mut parsed = [20, 32]
             .into_iter()
-            .filter_map(|length| Index::parse(&one, length).zip(Index::parse(&other, length)));
+            .filter_map(|length| parse(&one, length).zip(parse(&other, length)));
         parsed.any(|(one, other)| one.same_value(&other))
     }))
 }
@@ -144,6 +146,12 @@ impl Reconciler<'_, '_> {
                 } else if !is_directory {
                     change.standing = Standing::Reconciled(None);
                 }
+            }
+            // The guest's index comes back in one piece, and the host's may still need its own.
+            File::SharedIndex
+                if survives && !matches!(change.standing, Standing::Reconciled(_)) =>
+            {
+                take_subtree(&mut self.draft.changes, self.path);
             }
             _ if !is_file => {}
             File::Index if change.standing == Standing::Retouch => self.drop_change(),
@@ -278,10 +286,20 @@ impl Reconciler<'_, '_> {
         let Inputs { files, setup, .. } = self.draft.inputs;
         let Some(versions) = self.versions(MAX_FILE_BYTES)? else { return Ok(()) };
         let hash_bytes = self.repositories.hash_bytes(self.draft, self.directory);
-        let parse = |bytes: &[u8]| Index::parse(bytes, hash_bytes);
-        let Some(mut guest) = parse(&versions.guest) else { return Ok(()) };
-        let (mut base, host) = (versions.base.as_deref().and_then(parse), parse(&versions.host));
-        let mut rewritten = guest.has_offset_table();
+        let Some(guest) = Index::parse(&versions.guest, hash_bytes) else { return Ok(()) };
+        let mut rewritten = guest.has_offset_table() || guest.is_split();
+        let whole = guest.joined(|name| self.as_the_guest_left(name));
+        let passes = |index: &Index| index.stays_in_work_tree() || self.draft.is_named(self.path);
+        let Some(mut guest) = whole.filter(passes) else {
+            self.draft.withhold(self.path, planted::BAD_INDEX);
+            return Ok(());
+        };
+        let beside = |name: &str| files.trees.read(&self.directory.join(name), MAX_FILE_BYTES);
+        let base = versions.base.as_deref();
+        let mut base = base.and_then(|bytes| Index::parse_whole(bytes, hash_bytes, beside));
+        let host = Index::parse(&versions.host, hash_bytes);
+        let shared_file = host.as_ref().and_then(Index::shared_file);
+        let host = host.and_then(|index| index.joined(beside));
         if let (Some(work_tree), Some(host)) = (setup.marked_indexes.get(self.path), &host) {
             let was_skipped = |file: &Path| {
                 is_out_of_sight(&work_tree.join(file), files.trees.workspace(), setup)
@@ -302,10 +320,7 @@ impl Reconciler<'_, '_> {
         }
         let untouched = self.draft.inputs.base.is_untouched(self.path, versions.stamp.as_ref());
         let (bytes, conflict) = match (&base, &host) {
-            (Some(base), Some(host))
-                if !base.same_value(host)
-                    && ![base, host, &guest].iter().any(|index| index.is_split()) =>
-            {
+            (Some(base), Some(host)) if !base.same_value(host) => {
                 let (merged, conflict) = Index::merge(base, host, &guest);
                 (merged.to_bytes(), conflict)
             }
@@ -316,7 +331,24 @@ impl Reconciler<'_, '_> {
             }
         };
         self.rewrite(bytes, versions.stamp, conflict);
+        // Git would let the unused file expire. Removed here, it is kept for an undo.
+        if let Some(name) = shared_file.filter(|_| !conflict) {
+            let path = HostPath(self.directory.join(name));
+            let standing = Standing::Reconciled(files.trees.stamp(&path)?);
+            self.draft.changes.insert(path, Change { after: None, standing, role: Role::Plain });
+        }
         Ok(())
+    }
+
+    /// A file of the git directory, unless the guest's version of it is withheld.
+    fn as_the_guest_left(&self, name: &str) -> Option<Vec<u8>> {
+        let Inputs { files, set, .. } = self.draft.inputs;
+        let path = self.directory.join(name);
+        match set.entries.get(&*path) {
+            _ if self.draft.plan.withheld.contains_key(&*path) => None,
+            Some(entry) => files.bytes(&path, entry.node.as_ref()?, MAX_FILE_BYTES).ok()?,
+            None => files.trees.read(&path, MAX_FILE_BYTES),
+        }
     }
 
     /// A merge or checkout stages files that the guest cannot see, and so cannot update.
@@ -324,7 +356,7 @@ impl Reconciler<'_, '_> {
         let Inputs { files, setup, .. } = self.draft.inputs;
         let own = setup.repository.as_ref().filter(|(directory, _)| **directory == *self.directory);
         let root = setup.marked_indexes.get(self.path).or(own.map(|(_, root)| root));
-        let Some(root) = root.filter(|_| !base.is_split() && !guest.is_split()) else { return };
+        let Some(root) = root else { return };
         let stale: Vec<_> = base
             .differences(guest)
             .into_iter()

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_bytes::ByteBuf;
 
+use super::index::hash_bytes;
 use super::layout::is_git;
 use super::settings::{MAX_CONFIG_BYTES, included, without_logins, without_secrets};
 use super::{Index, Layout, MAX_FILE_BYTES, config, with_inner_directories};
@@ -90,15 +91,12 @@ fn mark_index(layout: &Layout, workspace: &Path, setup: &mut Setup) {
         return;
     }
     let settings = read_anywhere(&common.join("config"), MAX_CONFIG_BYTES).unwrap_or_default();
-    let index = read_anywhere(&path, MAX_FILE_BYTES)
-        .and_then(|bytes| Index::parse(&bytes, super::index::hash_bytes(&settings)));
-    let Some(mut index) = index else { return };
-    if index.is_split() {
-        setup.notes.push(format!(
-            "{} has a split index, so the command's git took any tracked file that it could not see for deleted. Check its commits, and run `git update-index --no-split-index` there before the next run.",
-            work_tree.display()
-        ));
-    } else if index.skip_where(|file| is_out_of_sight(&work_tree.join(file), workspace, setup)) {
+    let read = |name: &str| read_anywhere(&directory.join(name), MAX_FILE_BYTES);
+    let index =
+        read("index").and_then(|bytes| Index::parse_whole(&bytes, hash_bytes(&settings), read));
+    if let Some(mut index) = index
+        && index.skip_where(|file| is_out_of_sight(&work_tree.join(file), workspace, setup))
+    {
         setup.overrides.push((path.clone(), ByteBuf::from(index.to_bytes())));
         setup.marked_indexes.insert(path, HostPath(work_tree.clone()));
     }

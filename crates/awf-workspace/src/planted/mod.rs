@@ -14,6 +14,8 @@ use crate::node::{Node, is_directory};
 use crate::path::{HostPath, from_bytes, normalize};
 use crate::text::Shown;
 
+pub(crate) const BAD_INDEX: &str =
+    "an index that is malformed, or names files outside its work tree";
 const MAX_POINTER_BYTES: u64 = 8192;
 /// How much of the guest's git files one plan reads. Holes and hard links cost the guest nothing.
 const MAX_INSPECTED_BYTES: u64 = 2 * git::MAX_FILE_BYTES;
@@ -246,10 +248,7 @@ impl<'a> Judge<'a> {
             File::Todo => {
                 (git::MAX_FILE_BYTES, "git runs the `exec` lines of this unfinished rebase")
             }
-            File::Index | File::SharedIndex => (
-                git::MAX_FILE_BYTES,
-                "an index that is malformed, or names files outside its work tree",
-            ),
+            File::Index | File::SharedIndex => (git::MAX_FILE_BYTES, BAD_INDEX),
             _ => return Ok(None),
         };
         let Some(text) = files.bytes(path, node, limit)? else { return Ok(Some(reason)) };

@@ -1,6 +1,6 @@
 //! What the host's repositories hold survives a run and its undo.
 
-use awf_workspace::{Begin, CopyBack, Error};
+use awf_workspace::{Begin, CopyBack, Disposition, Error};
 
 use crate::world::World;
 
@@ -90,13 +90,43 @@ fn hidden_files_of_a_nested_repository_are_not_taken_for_deleted() {
     assert_eq!(world.host(state), "f\nH f\nH k.pem");
 }
 
-#[test]
-fn a_split_index_that_cannot_be_marked_is_reported() {
-    let mut world = World::repository("mkdir sub; echo >sub/f");
+/// A repository whose split index adds, replaces and deletes shared entries, seen from `sub`.
+fn with_split_index(split: &str) -> World {
+    let mut world = World::repository("mkdir sub; echo >sub/f; seq 200 | xargs touch");
+    world.host(&format!(
+        "{split}; git rm -q 150; echo two >a; echo >new; git add -A; git commit -qm second"
+    ));
     world.workspace.push("sub");
-    assert_eq!(world.run("echo 1 >f").notes, [""; 0]);
-    world.host("git update-index --split-index");
-    assert!(world.run("echo 2 >f").to_string().contains("--no-split-index"));
+    world
+}
+
+#[test]
+fn a_split_index_does_not_make_files_out_of_sight_look_deleted() {
+    let by_hand = "git update-index --split-index";
+    let always = format!("git config core.splitIndex true; {by_hand}");
+    for (host, guest) in [(&*always, "true"), (by_hand, "true"), ("true", by_hand)] {
+        let world = with_split_index(host);
+        let staged = world.host("git ls-files -st :/");
+        let outcome = world.run(&format!("{guest}; git status --porcelain"));
+        assert_eq!(outcome.disposition, Disposition::Unchanged, "{host}; {guest}: {outcome}");
+        world.run(&format!("{guest}; echo 2 >f; git commit -qam third"));
+        let state = "git show --format= --name-only; git status --porcelain; git ls-files -t :/ | grep -c ^H";
+        assert_eq!(world.host(state), "sub/f\n202", "{host}; {guest}");
+        world.reopen().undo(false).unwrap();
+        assert_eq!(world.host("git ls-files -st :/"), staged);
+    }
+}
+
+#[test]
+fn a_split_index_is_merged_and_outlives_the_expiry_of_its_shared_part() {
+    let world = with_split_index(
+        "git config core.splitIndex true; git config splitIndex.sharedIndexExpire now; git update-index --split-index",
+    );
+    let resplit = "git update-index --split-index";
+    world.race(&format!("echo >guest; git add guest; {resplit}"), "echo >host; git add host");
+    assert_eq!(world.host(&format!("git status -s; {resplit}")), "A  guest\nA  host");
+    world.reopen().undo(false).unwrap();
+    assert_eq!(world.host("git status -s"), "A  host");
 }
 
 #[test]

@@ -83,7 +83,7 @@ impl World {
             .args(&words[1..])
             .current_dir(directory)
             .env_clear()
-            .env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin")
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin")
             .env("HOME", self.outside("home"))
             .env("GIT_CONFIG_NOSYSTEM", "1")
             .env("OUTSIDE", self.outside(""))
