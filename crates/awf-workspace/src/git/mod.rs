@@ -7,10 +7,12 @@ mod objects;
 mod pointers;
 mod reconcile;
 mod refs;
+mod reftable;
 mod repositories;
 mod settings;
 mod shield;
 mod split;
+mod stack;
 mod undo;
 
 use std::path::Path;
@@ -54,8 +56,9 @@ pub(crate) enum File {
     OldRemote,
     Index,
     SharedIndex,
-    /// `HEAD`, or the list of reftables.
     Head,
+    /// A table of refs, or the list of those tables.
+    Reftable,
     Ref,
     PackedRefs,
     Log,
@@ -87,7 +90,8 @@ impl File {
             }
             [b"index", b"", _] => Self::Index,
             [name, b"", _] if name.starts_with(b"sharedindex.") => Self::SharedIndex,
-            [b"head", b"", _] | [b"reftable", b"tables.list", _] => Self::Head,
+            [b"head", b"", _] => Self::Head,
+            [b"reftable", ..] => Self::Reftable,
             [b"packed-refs", b"", _] => Self::PackedRefs,
             [b"refs", ..] => Self::Ref,
             [b"logs", ..] => Self::Log,
@@ -117,6 +121,9 @@ impl File {
 
     /// Whether what the file says counts, not its bytes, so that the walk must keep a copy.
     pub fn is_compared_by_value(self) -> bool {
-        matches!(self, Self::Config | Self::Index | Self::Head | Self::Ref | Self::PackedRefs)
+        matches!(
+            self,
+            Self::Config | Self::Index | Self::Head | Self::Reftable | Self::Ref | Self::PackedRefs
+        )
     }
 }

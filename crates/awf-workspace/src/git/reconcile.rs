@@ -8,7 +8,7 @@ use super::settings::{
     MAX_CONFIG_BYTES, has_login, is_address, is_allowed, is_for_new_repositories, without_secrets,
 };
 use super::shield::{has_secrets, is_out_of_sight};
-use super::{File, Index, MAX_FILE_BYTES, Repositories, refs};
+use super::{File, Index, MAX_FILE_BYTES, Repositories, refs, stack};
 use crate::apply::Role;
 use crate::apply::plan::{BOTH_CHANGED, Change, Draft, Inputs, Standing};
 use crate::content::Files;
@@ -49,11 +49,14 @@ pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> R
     for path in inside.cloned().collect::<Vec<_>>() {
         if let Some((directory, file)) = repositories.above(&path).next() {
             let survives = surviving.binary_search(&directory).is_ok();
-            Reconciler { draft, repositories, directory, path: &path }.file(file, survives)?;
+            let has_siblings = sibling_branches.iter().any(|branch| branch.starts_with(directory));
+            Reconciler { draft, repositories, directory, path: &path, has_siblings }
+                .file(file, survives)?;
         }
     }
     for directory in surviving {
         refs::reconcile(draft, directory, &sibling_branches)?;
+        stack::reconcile(draft, directory, &sibling_branches)?;
     }
     note_exposed_secrets(draft, repositories);
     Ok(())
@@ -109,6 +112,8 @@ struct Reconciler<'a, 'b> {
     repositories: &'a Repositories,
     directory: &'a Path,
     path: &'a HostPath,
+    /// Work trees outside the workspace have their refs in this directory.
+    has_siblings: bool,
 }
 
 /// A file as the guest left it, as the guest first saw it, and as the host has it now.
@@ -130,7 +135,7 @@ impl Reconciler<'_, '_> {
             File::Object if survives => Role::Object,
             _ if is_directory => Role::Plain,
             File::PackedRefs if survives => Role::PackedRefs,
-            File::Config | File::Index | File::Head | File::Ref => Role::Locked,
+            File::Config | File::Index | File::Head | File::Reftable | File::Ref => Role::Locked,
             File::Log | File::Bookkeeping => Role::Bookkeeping,
             _ => Role::Plain,
         };
@@ -229,6 +234,7 @@ impl Reconciler<'_, '_> {
             }
             let judged = if guest.is_empty() { base } else { guest };
             let is_fixed = logins.contains(key)
+                || (self.has_siblings && key.is("extensions", "refstorage"))
                 || (sends_header && is_address(key))
                 || (is_for_new_repositories(key) && versions.stamp.is_some());
             let allowed = !is_fixed && judged.iter().all(|setting| self.allows(setting));

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use super::index::hash_bytes;
 use super::pointers::Reach;
 use super::settings::MAX_CONFIG_BYTES;
-use super::{File, is_git_directory, pointer};
+use super::{File, MAX_FILE_BYTES, is_git_directory, pointer, reftable};
 use crate::apply::plan::Draft;
 use crate::error::Result;
-use crate::path::{HostPath, PathMap};
+use crate::path::{HostPath, PathMap, from_bytes};
 use crate::record::Setup;
 use crate::trees::Trees;
 
@@ -88,7 +88,7 @@ impl Repositories {
     }
 
     /// The parts of git directories that belong to work trees outside the workspace, and the
-    /// branches that those have checked out.
+    /// refs that those have checked out, each by the path that it would have as a file.
     pub fn siblings(&self, trees: &Trees, setup: &Setup) -> (Vec<PathBuf>, BTreeSet<HostPath>) {
         let own = setup.repository.as_ref().map(|(directory, _)| &**directory);
         let (mut parts, mut branches) = (Vec::new(), BTreeSet::new());
@@ -106,6 +106,7 @@ impl Repositories {
             {
                 let names = ["HEAD", "index", "config.worktree", "logs/HEAD", "modules"];
                 parts.extend(names.map(|name| directory.join(name)));
+                branches.insert(HostPath(directory.join("HEAD")));
                 if !directory.ends_with(".git") {
                     continue;
                 }
@@ -114,6 +115,13 @@ impl Repositories {
             }
             let head = trees.read(&directory.join("HEAD"), 8192).unwrap_or_default();
             branches.extend(pointer(&head, "ref: ").map(|branch| HostPath(common.join(branch))));
+            let stack = directory.join(reftable::DIRECTORY);
+            let read = |name: &Path| trees.read(&stack.join(name), MAX_FILE_BYTES);
+            let head =
+                reftable::look_up([&b"HEAD"[..]], read).and_then(|mut all| all.pop_first()?.1);
+            if let Some(reftable::Value::Symbolic(branch)) = head {
+                branches.insert(HostPath(common.join(from_bytes(&branch))));
+            }
         }
         (parts, branches)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use awf_changes::Attributes;
 
-use super::{MAX_FILE_BYTES, is_git, refs};
+use super::{MAX_FILE_BYTES, is_git, refs, reftable};
 use crate::apply::journal::{Journal, Remainder, histories};
 use crate::apply::{Role, Step};
 use crate::content::Files;
@@ -44,7 +44,9 @@ pub(crate) fn amend_undo(
     }
     for (path, history) in &histories {
         let Some(directory) = path.parent() else { continue };
-        if history[0].role == Role::PackedRefs {
+        if path.ends_with(reftable::LIST) && history[0].role.is_locked() {
+            undo.keep_listed_tables(path, directory);
+        } else if path.ends_with("packed-refs") && history[0].role == Role::PackedRefs {
             undo.note_unpacked(directory, history);
         } else if path.ends_with("HEAD") && history[0].before.is_none() && is_git(directory) {
             undo.keep_if_used(directory)?;
@@ -144,6 +146,13 @@ impl Undo<'_> {
             {
                 self.note_edit(name);
             }
+        }
+    }
+
+    /// A list of reftables that the user has changed may name any of the run's tables.
+    fn keep_listed_tables(&mut self, list: &HostPath, stack: &Path) {
+        if self.remainder.edited.binary_search(list).is_ok() {
+            take_subtree(&mut self.remainder.steps, stack);
         }
     }
 

@@ -8,6 +8,7 @@ mod git;
 mod hostile;
 mod planted;
 mod records;
+mod reftables;
 mod repositories;
 mod script;
 mod world;
