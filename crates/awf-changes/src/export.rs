@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
@@ -15,6 +16,8 @@ use rustix::io::Errno;
 use crate::{Attributes, Error, Item, MAX_DEPTH, Record, Writer, data_ranges, names_in};
 
 const CHUNK_BYTES: usize = 256 * 1024;
+/// A file that fits in one block, and has one, has no hole to look for.
+const BLOCK_BYTES: u64 = 4096;
 
 /// Where an overlay keeps its own extended attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,8 +164,9 @@ impl<W: Write> Exporter<'_, W> {
     }
 
     fn file(&mut self, layer: &OwnedFd, name: OsString, stat: &Stat) -> Result<(), Error> {
-        let file = File::from(self.read(open_beneath(layer, &name, OFlags::NONBLOCK))?);
         let size = stat.st_size.cast_unsigned();
+        let opened = (size > 0).then(|| open_beneath(layer, &name, OFlags::NONBLOCK));
+        let file = self.read(opened.transpose())?.map(File::from);
         let attributes = Attributes::from(stat);
         let item = Item::File { attributes, size };
         self.writer.record(&Record::Entry(name, item))?;
@@ -171,15 +175,23 @@ impl<W: Write> Exporter<'_, W> {
             self.files.linked.insert(identity, self.files.sent);
         }
         self.files.sent += 1;
+        let Some(file) = file else { return Ok(()) };
+        if size <= BLOCK_BYTES && stat.st_blocks > 0 {
+            return self.data(&file, 0..size);
+        }
+        self.read(data_ranges(&file, size))?
+            .into_iter()
+            .try_for_each(|range| self.data(&file, range))
+    }
+
+    fn data(&mut self, file: &File, range: Range<u64>) -> Result<(), Error> {
         self.files.buffer.resize(CHUNK_BYTES, 0);
-        for range in self.read(data_ranges(&file, size))? {
-            for offset in range.clone().step_by(CHUNK_BYTES) {
-                let left = usize::try_from(range.end - offset).unwrap_or(usize::MAX);
-                let length = left.min(CHUNK_BYTES);
-                let result = file.read_exact_at(&mut self.files.buffer[..length], offset);
-                self.read(result)?;
-                self.writer.data(offset, &self.files.buffer[..length])?;
-            }
+        for offset in range.clone().step_by(CHUNK_BYTES) {
+            let left = usize::try_from(range.end - offset).unwrap_or(usize::MAX);
+            let length = left.min(CHUNK_BYTES);
+            let result = file.read_exact_at(&mut self.files.buffer[..length], offset);
+            self.read(result)?;
+            self.writer.data(offset, &self.files.buffer[..length])?;
         }
         Ok(())
     }

@@ -133,7 +133,7 @@ impl<R: Read> Receiver<R> {
             Item::File { attributes, size } => {
                 let attributes = checked(attributes, FILE_BITS)?;
                 self.apparent_bytes.spend(size)?;
-                let mut extents = Vec::new();
+                let mut extents = Vec::with_capacity(usize::from(size > 0));
                 next = Some(self.data(size, &mut extents)?);
                 self.files.push(path.clone());
                 let blob = Blob::Packed { extents, link_group: None };

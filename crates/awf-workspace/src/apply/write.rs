@@ -1,13 +1,14 @@
 //! The only code that writes to the trees.
 //!
 //! A file or symlink is built under a temporary name and renamed into place, so that a path
-//! always holds one whole version. The version that it replaces is kept first.
+//! always holds one whole version. The version that it replaces is kept first. A file that
+//! replaces nothing is built without a name and then linked, which costs a third less.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,8 @@ pub(crate) struct Writer<'a> {
     /// Where the first name of each group of hard links was written.
     linked: HashMap<usize, PathBuf>,
     syncs: usize,
+    /// False once a filesystem has refused to make or link a file without a name.
+    tries_unnamed: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -46,6 +49,7 @@ impl<'a> Writer<'a> {
             is_root: rustix::process::geteuid().is_root(),
             linked: HashMap::new(),
             syncs: 0,
+            tries_unnamed: true,
         }
     }
 
@@ -193,6 +197,9 @@ impl<'a> Writer<'a> {
                 .make_directory(&parent, name, path, attributes.mode)
                 .during("create", path);
         }
+        if replaced.is_none() && !step.role.is_locked() && self.create(&parent, name, path, node)? {
+            return Ok(());
+        }
         let placed =
             self.build(&parent, path, node, replaced.is_some()).during("write", path).and_then(
                 |()| self.locked(path, step.role, || self.rename(&parent, name, path, replaced)),
@@ -216,6 +223,33 @@ impl<'a> Writer<'a> {
             Err(Errno::EXIST) => Ok(()),
             made => made.map_err(io::Error::from).and_then(|()| self.give_away(parent, name, path)),
         }
+    }
+
+    /// Tries to write a new file without the temporary name, and says whether it did.
+    fn create(&mut self, parent: &OwnedFd, name: &OsStr, path: &Path, node: &Node) -> Result<bool> {
+        let Node::File { attributes, size, blob: blob @ Blob::Packed { link_group: None, .. } } =
+            node
+        else {
+            return Ok(false);
+        };
+        let flags = OFlags::WRONLY | OFlags::TMPFILE | OFlags::CLOEXEC;
+        if self.tries_unnamed
+            && let Ok(file) =
+                fs::openat(parent, ".", flags, Mode::RUSR | Mode::WUSR).map(File::from)
+        {
+            self.fill(&file, path, *size, blob, *attributes).during("write", path)?;
+            if self.is_root {
+                let (user, group) = self.trees.owner(path).during("write", path)?;
+                fs::fchown(&file, Some(user), Some(group)).during("write", path)?;
+            }
+            match give_name(&file, parent, name) {
+                Ok(()) => return Ok(true),
+                Err(Errno::EXIST) => return Err(Error::EditedMeanwhile(path.to_owned())),
+                Err(_) => {}
+            }
+        }
+        self.tries_unnamed = false;
+        Ok(false)
     }
 
     /// Makes the file or symlink under the temporary name.
@@ -273,10 +307,20 @@ impl<'a> Writer<'a> {
     ) -> io::Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(fs::openat(parent, &self.temporary, flags, Mode::RUSR | Mode::WUSR)?);
-        self.files.content(path, size, blob)?.copy_to(&file)?;
-        fs::fchmod(&file, Mode::from_raw_mode(attributes.mode & FILE_BITS))?;
-        fs::futimens(&file, &times(attributes.mtime))?;
-        Ok(file)
+        self.fill(&file, path, size, blob, attributes).map(|()| file)
+    }
+
+    fn fill(
+        &self,
+        file: &File,
+        path: &Path,
+        size: u64,
+        blob: &Blob,
+        attributes: Attributes,
+    ) -> io::Result<()> {
+        self.files.content(path, size, blob)?.copy_to(file)?;
+        fs::fchmod(file, Mode::from_raw_mode(attributes.mode & FILE_BITS))?;
+        Ok(fs::futimens(file, &times(attributes.mtime))?)
     }
 
     fn rename(
@@ -389,6 +433,17 @@ impl<'a> Writer<'a> {
             self.trees.open_at(root, OFlags::RDONLY).and_then(fs::syncfs).during("write", root)?;
         }
         Ok(())
+    }
+}
+
+fn give_name(file: &File, parent: &OwnedFd, name: &OsStr) -> Result<(), Errno> {
+    match fs::linkat(file, "", parent, name, AtFlags::EMPTY_PATH) {
+        // Before Linux 6.10, only root may link a descriptor itself.
+        Err(Errno::NOENT) => {
+            let link = format!("/proc/self/fd/{}", file.as_raw_fd());
+            fs::linkat(fs::CWD, link, parent, name, AtFlags::SYMLINK_FOLLOW)
+        }
+        linked => linked,
     }
 }
 

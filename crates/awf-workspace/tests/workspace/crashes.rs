@@ -22,6 +22,7 @@ const CALLS: &[&str] = &[
     "copy_file_range",
     "fchmod",
     "utimensat",
+    "fchown",
     "fchownat",
     "mkdir",
     "mkdirat",
@@ -151,7 +152,7 @@ fn the_next_run_finishes_an_interrupted_apply() {
     }
     let world = World::new(SETUP);
     world.guest(WORK).finish(CopyBack::Review);
-    assert!(inject(&world, "renameat2", "signal=KILL", "2"));
+    assert!(inject(&world, "renameat2", "signal=KILL", "1"));
     assert_eq!(world.latest().status, Status::Interrupted);
     assert!(!world.has("twin"));
     let next = world.guest("cat twin");
@@ -161,6 +162,22 @@ fn the_next_run_finishes_an_interrupted_apply() {
             .to_string()
             .contains("Finished the interrupted apply of run run-000")
     );
+}
+
+#[test]
+fn new_files_arrive_where_a_descriptor_cannot_be_linked() {
+    if act_as_victim() {
+        return;
+    }
+    // An old kernel refuses the first way of linking, and some filesystems refuse both.
+    for (fault, nth, linked) in [("error=ENOENT", "1+2", 2), ("error=EPERM", "1+", 0)] {
+        let world = World::new("");
+        world.guest("echo one >a; echo two >b").finish(CopyBack::Review);
+        assert!(inject(&world, "linkat", fault, nth));
+        assert_eq!(world.host("ls -A | xargs; cat a b"), "a b\none\ntwo");
+        let log = std::fs::read_to_string(world.outside("strace.log")).unwrap();
+        assert_eq!(log.matches("AT_SYMLINK_FOLLOW) = 0").count(), linked, "{log}");
+    }
 }
 
 #[test]
