@@ -29,6 +29,11 @@ impl Time {
         let nanos = nanos.try_into().unwrap_or(0);
         Self { seconds, nanos }
     }
+
+    pub fn now() -> Self {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        Self::new(time.tv_sec, time.tv_nsec)
+    }
 }
 
 /// The metadata that travels with an entry. Owners and extended attributes do not.

@@ -16,6 +16,7 @@ mod git;
 mod image;
 mod listing;
 mod live;
+mod lock;
 mod node;
 mod outcome;
 mod path;

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use crate::lock::Lock;
 use crate::outcome::Counts;
-use crate::record::{Lock, Part, Phase, Record};
+use crate::record::{Part, Phase, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {

@@ -1,11 +1,10 @@
-//! A run's directory in the store: its parts, its lock and its format.
+//! A run's directory in the store: its parts and their format.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use awf_changes::Time;
 use serde::de::DeserializeOwned;
@@ -212,37 +211,4 @@ pub(crate) fn remove_any(path: &Path) -> Result<()> {
         result => result,
     }
     .during("remove", path)
-}
-
-/// An exclusive `flock`, which the kernel releases if its holder dies.
-pub(crate) struct Lock(File);
-
-impl Lock {
-    /// `None` if another process still holds the lock after `patience`.
-    pub fn try_take(path: &Path, patience: Duration) -> Result<Option<Self>> {
-        let file = File::open(path).during("open", path)?;
-        let deadline = Instant::now() + patience;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(Some(Self(file))),
-                Err(fs::TryLockError::Error(error)) => return Err(error).during("lock", path),
-                Err(_) if Instant::now() >= deadline => return Ok(None),
-                Err(_) => std::thread::sleep(Duration::from_millis(5)),
-            }
-        }
-    }
-
-    /// Creates the lock file if need be, and waits for it.
-    pub fn take(path: &Path) -> Result<Self> {
-        let file = File::create(path).during("create", path)?;
-        file.lock().during("lock", path)?;
-        Ok(Self(file))
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing would not be enough while a forked child shares the descriptor.
-        let _ = self.0.unlock();
-    }
 }

@@ -14,10 +14,11 @@ use crate::changes::ChangeSet;
 use crate::content::Files;
 use crate::error::{During, Error, Result};
 use crate::listing::RunInfo;
+use crate::lock::Lock;
 use crate::node::Stamp;
 use crate::outcome::{Counts, Disposition, Outcome};
 use crate::path::{HostPath, normalize};
-use crate::record::{Lock, Part, Phase, Record, Setup, remove_any};
+use crate::record::{Part, Phase, Record, Setup, remove_any};
 use crate::report;
 use crate::store::Store;
 

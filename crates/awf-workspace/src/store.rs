@@ -6,15 +6,18 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use awf_changes::Time;
+
 use crate::apply::ApplyOptions;
 use crate::error::{During, Error, Result};
 use crate::listing::RunInfo;
+use crate::lock::Lock;
 use crate::path::HostPath;
 use crate::receive::Limits;
-use crate::record::{Lock, Part, Phase, Record, Summary, remove_any};
+use crate::record::{Part, Phase, Record, Summary, remove_any};
 use crate::run::Run;
 use crate::transaction::Transaction;
-use crate::{view, walk};
+use crate::view;
 
 /// Long enough for a listing, or a dying run's keeper, to let go of a record.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -68,7 +71,7 @@ impl Store {
     /// `search_whole_tree`. An interrupted apply or undo in the workspace is finished first.
     pub fn begin(&self, begin: Begin) -> Result<Transaction> {
         let notes = self.finish_interrupted(&begin.workspace)?;
-        let started = walk::now();
+        let started = Time::now();
         let (trees, mut setup) = view::survey(&begin)?;
         setup.notes.extend(notes);
         let directory = self.directory(&begin.run_id)?;

@@ -130,8 +130,7 @@ impl Transaction {
             Some(changes) => {
                 // A walk that failed leaves its file unfinished, and is then done again.
                 let _ = self.walk.take().map(Walk::wait);
-                let options = ApplyOptions { merge: false, ..ApplyOptions::default() };
-                run.settle(changes, &options, mode == CopyBack::Review)?
+                run.settle(changes, &ApplyOptions::default(), mode == CopyBack::Review)?
             }
         };
         drop(self.walk);

@@ -165,7 +165,7 @@ impl Walker {
             };
             let (path, stamp) = (path.join(&name), Stamp::from(&stat));
             // A ctime in the future tells of a wrong clock, not of an edit.
-            let fresh = stamp.ctime > self.launch && stamp.ctime.seconds <= now().seconds + 1;
+            let fresh = stamp.ctime > self.launch && stamp.ctime.seconds <= Time::now().seconds + 1;
             self.write(&Sighting::Entry { path: HostPath(path.clone()), stamp, fresh })?;
             let size = match stamp.kind {
                 _ if self.setup.hidden.contains(path.as_path()) => 0,
@@ -252,9 +252,4 @@ impl Walker {
             false => Ok(()),
         }
     }
-}
-
-pub(crate) fn now() -> Time {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
-    Time::new(time.tv_sec, time.tv_nsec)
 }

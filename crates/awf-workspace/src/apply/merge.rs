@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use awf_changes::Attributes;
+use awf_changes::{Attributes, Time};
 use similar::TextMerge;
 
 use super::plan::Inputs;
@@ -10,7 +10,6 @@ use crate::error::Result;
 use crate::git;
 use crate::node::{FILE_BITS, Node};
 use crate::text::is_text;
-use crate::walk::now;
 
 const MAX_MERGED_BYTES: u64 = 4 << 20;
 /// Comparing unrelated texts takes more than linear time.
@@ -43,7 +42,7 @@ pub(super) fn text(
         false => return Ok(None),
     };
     let merged = base_contents(inputs, path).and_then(|base| lines(base, ours, theirs));
-    Ok(merged.map(|bytes| Node::inline(Attributes { mode, mtime: now() }, bytes)))
+    Ok(merged.map(|bytes| Node::inline(Attributes { mode, mtime: Time::now() }, bytes)))
 }
 
 fn lines(base: Vec<u8>, ours: Vec<u8>, theirs: Vec<u8>) -> Option<Vec<u8>> {

@@ -12,7 +12,6 @@ mod repositories;
 mod settings;
 mod shield;
 mod split;
-mod stack;
 mod undo;
 
 use std::path::Path;
@@ -20,7 +19,7 @@ use std::path::Path;
 pub(crate) use index::Index;
 pub(crate) use layout::{Layout, is_git, reads_work_tree_config, with_inner_directories};
 pub(crate) use objects::staged_contents;
-pub(crate) use pointers::pointer;
+pub(crate) use pointers::{MAX_POINTER_BYTES, pointer};
 pub(crate) use reconcile::{reconcile, same_index};
 pub(crate) use repositories::{Repositories, is_sign};
 pub use settings::guest_git_config;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::path::{from_bytes, normalize};
 use crate::trees::{Trees, read_anywhere};
 
-const MAX_BYTES: u64 = 8192;
+pub(crate) const MAX_POINTER_BYTES: u64 = 8192;
 
 /// The path in a one-line file such as `.git` or `commondir`, after `prefix`.
 pub(crate) fn pointer<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path> {
@@ -29,8 +29,8 @@ impl Reach<'_> {
     pub fn follow(self, file: &Path, prefix: &str) -> Option<PathBuf> {
         let target = |text: Vec<u8>| Some(file.parent()?.join(pointer(&text, prefix)?));
         match self {
-            Self::Anywhere => target(read_anywhere(file, MAX_BYTES)?)?.canonicalize().ok(),
-            Self::Within(trees) => Some(normalize(&target(trees.read(file, MAX_BYTES)?)?)),
+            Self::Anywhere => target(read_anywhere(file, MAX_POINTER_BYTES)?)?.canonicalize().ok(),
+            Self::Within(trees) => Some(normalize(&target(trees.read(file, MAX_POINTER_BYTES)?)?)),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use awf_changes::Attributes;
+use awf_changes::{Attributes, Time};
 
 use super::MAX_FILE_BYTES;
 use crate::apply::plan::{Change, Draft, Inputs, Standing};
@@ -11,7 +11,6 @@ use crate::apply::{Role, Side};
 use crate::error::Result;
 use crate::node::{Node, is_directory};
 use crate::path::{HostPath, below, from_bytes};
-use crate::walk::now;
 
 pub(super) type Values = BTreeMap<PathBuf, Vec<u8>>;
 
@@ -121,7 +120,7 @@ pub(super) fn reconcile(
             name.ancestors().skip(1).take_while(|parent| *parent != loose && change.after.is_some())
         {
             if files.trees.stamp(parent)?.is_none() {
-                let made = Node::Directory(Attributes { mode: 0o755, mtime: now() });
+                let made = Node::Directory(Attributes { mode: 0o755, mtime: Time::now() });
                 draft.changes.insert(parent.into(), Change::new(Some(made)));
             }
         }
@@ -173,7 +172,7 @@ pub(super) fn loose_file(value: &[u8]) -> Node {
 }
 
 fn file(bytes: Vec<u8>) -> Node {
-    Node::inline(Attributes { mode: 0o644, mtime: now() }, bytes)
+    Node::inline(Attributes { mode: 0o644, mtime: Time::now() }, bytes)
 }
 
 /// The path that a line of `packed-refs` would have as a loose ref, and its value.

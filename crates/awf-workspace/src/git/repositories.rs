@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::index::hash_bytes;
 use super::pointers::Reach;
 use super::settings::MAX_CONFIG_BYTES;
-use super::{File, MAX_FILE_BYTES, is_git_directory, pointer, reftable};
+use super::{File, MAX_FILE_BYTES, MAX_POINTER_BYTES, is_git_directory, pointer, reftable};
 use crate::apply::plan::Draft;
 use crate::error::Result;
 use crate::path::{HostPath, PathMap, from_bytes};
@@ -113,7 +113,7 @@ impl Repositories {
             } else {
                 continue;
             }
-            let head = trees.read(&directory.join("HEAD"), 8192).unwrap_or_default();
+            let head = trees.read(&directory.join("HEAD"), MAX_POINTER_BYTES).unwrap_or_default();
             branches.extend(pointer(&head, "ref: ").map(|branch| HostPath(common.join(branch))));
             let stack = directory.join(reftable::DIRECTORY);
             let read = |name: &Path| trees.read(&stack.join(name), MAX_FILE_BYTES);

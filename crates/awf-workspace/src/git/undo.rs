@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use awf_changes::Attributes;
+use awf_changes::{Attributes, Time};
 
 use super::{MAX_FILE_BYTES, is_git, refs, reftable};
 use crate::apply::journal::{Journal, Remainder, histories};
@@ -13,7 +13,6 @@ use crate::error::Result;
 use crate::node::{Node, is_directory};
 use crate::path::{HostPath, PathMap, take_subtree};
 use crate::trees::Trees;
-use crate::walk::now;
 
 /// What `packed-refs` says now of the refs that these steps write or remove.
 pub(crate) fn packed_values(trees: &Trees, steps: &PathMap<Step>) -> PathMap<Vec<u8>> {
@@ -122,7 +121,7 @@ impl Undo<'_> {
             }
         }
         if let Some((stamp, before)) = packed_entry.filter(|_| !deleted.is_empty()) {
-            let attributes = Attributes { mtime: now(), ..stamp.attributes };
+            let attributes = Attributes { mtime: Time::now(), ..stamp.attributes };
             let after = Some(Node::inline(attributes, refs::without(directory, &text, &deleted)));
             let (before, stamp) = (Some(before), Some(stamp));
             let step = Step { before, after, stamp, role: Role::PackedRefs, from_base: false };
@@ -183,7 +182,7 @@ impl Undo<'_> {
                 self.note_edit(parent);
             }
             if trees.stamp(parent)?.is_none() {
-                let after = Some(Node::Directory(Attributes { mode: 0o755, mtime: now() }));
+                let after = Some(Node::Directory(Attributes { mode: 0o755, mtime: Time::now() }));
                 let step =
                     Step { before: None, after, stamp: None, role: Role::Plain, from_base: false };
                 self.remainder.steps.insert(parent.into(), step);

@@ -9,14 +9,13 @@ pub(crate) use table::is_ci_file;
 
 use crate::apply::plan::{Draft, Inputs};
 use crate::error::Result;
-use crate::git::{self, File, Index, Repositories};
+use crate::git::{self, File, Index, MAX_POINTER_BYTES, Repositories};
 use crate::node::{Node, is_directory};
 use crate::path::{HostPath, from_bytes, normalize};
 use crate::text::Shown;
 
 pub(crate) const BAD_INDEX: &str =
     "an index that is malformed, or names files outside its work tree";
-const MAX_POINTER_BYTES: u64 = 8192;
 /// How much of the guest's git files one plan reads. Holes and hard links cost the guest nothing.
 const MAX_INSPECTED_BYTES: u64 = 2 * git::MAX_FILE_BYTES;
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{MAX_FILE_BYTES, reftable};
 use crate::apply::plan::{Change, Draft, Inputs, Standing};
 use crate::apply::{Role, Side};
 use crate::error::Result;
+use crate::git::{MAX_FILE_BYTES, reftable};
 use crate::node::Node;
 use crate::path::{HostPath, bytes};
 

@@ -1,0 +1,124 @@
+//! The index is merged entry by entry, without the marks that were set for the guest.
+
+use std::path::Path;
+
+use super::Reconciler;
+use crate::apply::Role;
+use crate::apply::plan::{Change, Inputs, Standing};
+use crate::content::Files;
+use crate::error::Result;
+use crate::git::shield::is_out_of_sight;
+use crate::git::{Index, MAX_FILE_BYTES};
+use crate::node::Node;
+use crate::path::HostPath;
+use crate::planted;
+use crate::text::list;
+
+/// Whether two versions of a file are indexes that differ only in stat data.
+pub(crate) fn same_index(files: &Files, path: &Path, one: &Node, other: &Node) -> Result<bool> {
+    if !path.ends_with("index") {
+        return Ok(false);
+    }
+    let both =
+        files.bytes(path, one, MAX_FILE_BYTES)?.zip(files.bytes(path, other, MAX_FILE_BYTES)?);
+    Ok(both.is_some_and(|(one, other)| {
+        let beside = |name: &str| files.trees.read(&path.with_file_name(name), MAX_FILE_BYTES);
+        let parse = |bytes, length| Index::parse_whole(bytes, length, beside);
+        let mut parsed = [20, 32]
+            .into_iter()
+            .filter_map(|length| parse(&one, length).zip(parse(&other, length)));
+        parsed.any(|(one, other)| one.same_value(&other))
+    }))
+}
+
+impl Reconciler<'_, '_> {
+    pub(super) fn index(&mut self) -> Result<()> {
+        let Inputs { files, setup, .. } = self.draft.inputs;
+        let Some(versions) = self.versions(MAX_FILE_BYTES)? else { return Ok(()) };
+        let hash_bytes = self.repositories.hash_bytes(self.draft, self.directory);
+        let Some(guest) = Index::parse(&versions.guest, hash_bytes) else { return Ok(()) };
+        let mut rewritten = guest.has_offset_table() || guest.is_split();
+        let whole = guest.joined(|name| self.as_the_guest_left(name));
+        let passes = |index: &Index| index.stays_in_work_tree() || self.draft.is_named(self.path);
+        let Some(mut guest) = whole.filter(passes) else {
+            self.draft.withhold(self.path, planted::BAD_INDEX);
+            return Ok(());
+        };
+        let beside = |name: &str| files.trees.read(&self.directory.join(name), MAX_FILE_BYTES);
+        let base = versions.base.as_deref();
+        let mut base = base.and_then(|bytes| Index::parse_whole(bytes, hash_bytes, beside));
+        let host = Index::parse(&versions.host, hash_bytes);
+        let shared_file = host.as_ref().and_then(Index::shared_file);
+        let host = host.and_then(|index| index.joined(beside));
+        if let (Some(work_tree), Some(host)) = (setup.marked_indexes.get(self.path), &host) {
+            let was_skipped = |file: &Path| {
+                is_out_of_sight(&work_tree.join(file), files.trees.workspace(), setup)
+            };
+            base.iter_mut()
+                .chain([&mut guest])
+                .for_each(|index| index.unskip_where(host, was_skipped));
+            rewritten = true;
+        }
+        let is_old =
+            |index: &Option<Index>| index.as_ref().is_some_and(|index| index.same_value(&guest));
+        if is_old(&base) || is_old(&host) {
+            self.drop_change();
+            return Ok(());
+        }
+        if let Some(base) = &base {
+            self.note_stale_files(base, &guest);
+        }
+        let untouched = self.draft.inputs.base.is_untouched(self.path, versions.stamp.as_ref());
+        let (bytes, conflict) = match (&base, &host) {
+            (Some(base), Some(host)) if !base.same_value(host) => {
+                let (merged, conflict) = Index::merge(base, host, &guest);
+                (merged.to_bytes(), conflict)
+            }
+            _ => {
+                let agrees =
+                    untouched || base.zip(host).is_some_and(|(base, host)| base.same_value(&host));
+                (if rewritten { guest.to_bytes() } else { versions.guest }, !agrees)
+            }
+        };
+        self.rewrite(bytes, versions.stamp, conflict);
+        // Git would let the unused file expire. Removed here, it is kept for an undo.
+        if let Some(name) = shared_file.filter(|_| !conflict) {
+            let path = HostPath(self.directory.join(name));
+            let standing = Standing::Reconciled(files.trees.stamp(&path)?);
+            self.draft.changes.insert(path, Change { after: None, standing, role: Role::Plain });
+        }
+        Ok(())
+    }
+
+    /// A file of the git directory, unless the guest's version of it is withheld.
+    fn as_the_guest_left(&self, name: &str) -> Option<Vec<u8>> {
+        let Inputs { files, set, .. } = self.draft.inputs;
+        let path = self.directory.join(name);
+        match set.entries.get(&*path) {
+            _ if self.draft.plan.withheld.contains_key(&*path) => None,
+            Some(entry) => files.bytes(&path, entry.node.as_ref()?, MAX_FILE_BYTES).ok()?,
+            None => files.trees.read(&path, MAX_FILE_BYTES),
+        }
+    }
+
+    /// A merge or checkout stages files that the guest cannot see, and so cannot update.
+    fn note_stale_files(&mut self, base: &Index, guest: &Index) {
+        let Inputs { files, setup, .. } = self.draft.inputs;
+        let own = setup.repository.as_ref().filter(|(directory, _)| **directory == *self.directory);
+        let root = setup.marked_indexes.get(self.path).or(own.map(|(_, root)| root));
+        let Some(root) = root else { return };
+        let stale: Vec<_> = base
+            .differences(guest)
+            .into_iter()
+            .filter(|file| is_out_of_sight(&root.join(file), files.trees.workspace(), setup))
+            .map(Path::to_owned)
+            .collect();
+        if !stale.is_empty() {
+            self.draft.plan.notes.insert(format!(
+                "The command changed git's index for files that it could not see, so these are out of date in {}: {}. Run `git restore` on them there, and remove any that git no longer tracks.",
+                root.display(),
+                list(&stale)
+            ));
+        }
+    }
+}
