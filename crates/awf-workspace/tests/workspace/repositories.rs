@@ -107,13 +107,13 @@ fn a_split_index_does_not_make_files_out_of_sight_look_deleted() {
     for (host, guest) in [(&*always, "true"), (by_hand, "true"), ("true", by_hand)] {
         let world = with_split_index(host);
         let staged = world.host("git ls-files -st :/");
-        let outcome = world.run(&format!("{guest}; git status --porcelain"));
-        assert_eq!(outcome.disposition, Disposition::Unchanged, "{host}; {guest}: {outcome}");
         world.run(&format!("{guest}; echo 2 >f; git commit -qam third"));
         let state = "git show --format= --name-only; git status --porcelain; git ls-files -t :/ | grep -c ^H";
         assert_eq!(world.host(state), "sub/f\n202", "{host}; {guest}");
         world.reopen().undo(false).unwrap();
         assert_eq!(world.host("git ls-files -st :/"), staged);
+        let outcome = world.run(&format!("{guest}; git status --porcelain"));
+        assert_eq!(outcome.disposition, Disposition::Unchanged, "{host}; {guest}: {outcome}");
     }
 }
 

@@ -145,6 +145,18 @@ impl World {
                 xattrs: self.xattrs,
             });
         }
+        // Of the work tree above its workspace, a guest sees only the git directory.
+        if let [workspace, git] = transaction.trees()
+            && let Some(root) = git.path.parent().filter(|_| git.path.ends_with(".git"))
+            && let Ok(inner) = workspace.path.strip_prefix(root)
+        {
+            let view = self.outside(&format!("layers/{}-view", transaction.id()));
+            let [view, root, inner] = [&view, root, inner].map(Path::display);
+            mounts += &format!(
+                "for part in .git {inner}; do mkdir -p {view}/$part; mount --bind {root}/$part {view}/$part; done
+                 mount --rbind {view} {root}\n"
+            );
+        }
         for (name, value) in transaction.environment() {
             mounts += &format!("export {name}={value}\n");
         }
