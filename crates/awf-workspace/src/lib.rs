@@ -27,6 +27,7 @@ mod record;
 mod report;
 mod retention;
 mod run;
+mod search;
 mod store;
 mod text;
 mod transaction;

@@ -7,7 +7,7 @@ use std::{fs, io};
 use crate::error::{During, Result};
 use crate::git::{self, Layout};
 use crate::record::{Setup, remove_any};
-use crate::view;
+use crate::search::{Sight, search};
 
 /// The absolute paths that live mode must mount read-only, in the workspace and in its git
 /// directory: hooks, settings, and the files that lead git to them. All of them exist.
@@ -20,7 +20,7 @@ pub fn protected_paths(
 ) -> Result<Vec<PathBuf>> {
     let global = home.map(|home| git::files_run_globally(home, xdg_config_home));
     let layout = Layout::discover(workspace, None, &mut Vec::new());
-    let mut directories = view::search(workspace, true, |_, _| false)?;
+    let mut directories = search(workspace, Sight::Directories, |_, _| false)?;
     directories.extend(layout.iter().map(|layout| layout.common.clone()));
     let mut paths = Vec::new();
     if workspace.join(".git").is_file() {

@@ -43,8 +43,6 @@ pub struct Begin {
     pub home: Option<PathBuf>,
     /// The caller's `$XDG_CONFIG_HOME`, where git finds global settings.
     pub xdg_config_home: Option<PathBuf>,
-    /// Look for nested repositories and their credentials everywhere, at the cost of a walk.
-    pub search_whole_tree: bool,
     pub limits: Limits,
 }
 
@@ -67,8 +65,8 @@ impl Store {
         Ok(Self { root: state_dir.to_owned() })
     }
 
-    /// Makes the run's record. It starts no thread, and walks the tree only for `hide` and
-    /// `search_whole_tree`. An interrupted apply or undo in the workspace is finished first.
+    /// Makes the run's record. It starts no thread. An interrupted apply or undo in the workspace
+    /// is finished first.
     pub fn begin(&self, begin: Begin) -> Result<Transaction> {
         let notes = self.finish_interrupted(&begin.workspace)?;
         let started = Time::now();

@@ -1,21 +1,15 @@
 //! What the guest sees: which trees, and what is hidden or replaced in them.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::fs;
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use awf_changes::MAX_DEPTH;
-
-use crate::error::{During, Result};
+use crate::error::Result;
 use crate::git;
 use crate::path::{HostPath, normalize};
 use crate::patterns::Patterns;
 use crate::record::Setup;
+use crate::search::{Sight, search};
 use crate::store::Begin;
-
-/// How many directory entries the search for nested repositories reads, nearest the root first,
-/// unless it is told to cover the whole tree. This keeps the launch time flat.
-const QUICK_SEARCH_ENTRIES: usize = 512;
 
 /// A directory that the guest sees at its host path and may change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,48 +63,12 @@ pub(crate) fn survey(begin: &Begin) -> Result<(Vec<PathBuf>, Setup)> {
     Ok((roots, setup))
 }
 
-/// Goes through the workspace, nearest the root first, and returns the git directories in it.
-/// It does not enter those, nor what `is_hidden` picks, given a path and whether it is a directory.
-pub(crate) fn search(
-    workspace: &Path,
-    whole: bool,
-    mut is_hidden: impl FnMut(&Path, bool) -> bool,
-) -> Result<Vec<PathBuf>> {
-    let mut budget = if whole { usize::MAX } else { QUICK_SEARCH_ENTRIES };
-    let mut git_directories = Vec::new();
-    let mut queue = VecDeque::from([(workspace.to_owned(), 0)]);
-    while let Some((directory, depth)) = queue.pop_front() {
-        let dot_git = directory.join(".git");
-        if dot_git.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-            git_directories.push(dot_git);
-        }
-        if git::is_git(&directory) {
-            git_directories.push(directory.clone());
-        }
-        if budget == 0 || depth > MAX_DEPTH {
-            continue;
-        }
-        let entries = match fs::read_dir(&directory) {
-            Err(error) if depth == 0 => return Err(error).during("list", workspace),
-            entries => entries.into_iter().flatten().flatten(),
-        };
-        for entry in entries.take(budget) {
-            budget -= 1;
-            let (path, is_directory) =
-                (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            if !is_hidden(&path, is_directory) && is_directory && entry.file_name() != ".git" {
-                queue.push_back((path, depth + 1));
-            }
-        }
-    }
-    Ok(git_directories)
-}
-
 /// Adds what `--hide` matches to the hidden paths, and returns the git directories.
 fn hide(begin: &Begin, hidden: &mut BTreeSet<HostPath>) -> Result<Vec<PathBuf>> {
     let mut search_with = |root: &Path, flags: &[String]| {
         let patterns = Patterns::from_flags(&begin.workspace, flags)?;
-        search(root, begin.search_whole_tree || !flags.is_empty(), |path, is_directory| {
+        let sight = if flags.is_empty() { Sight::Directories } else { Sight::Everything };
+        search(root, sight, |path, is_directory| {
             if !flags.is_empty() && patterns.verdict(path, is_directory) == Some(true) {
                 hidden.insert(path.into());
             }

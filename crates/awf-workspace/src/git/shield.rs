@@ -29,13 +29,13 @@ pub(crate) fn shield(roots: &[PathBuf], git_directories: Vec<PathBuf>, setup: &m
             .ok()
             .filter(|path| roots.iter().any(|root| path.starts_with(root) && path != root))
     };
-    let mut seen = Vec::new();
+    let mut seen = BTreeSet::new();
     while let Some(file) = queue.pop() {
         let Some(file) = shared(&file).filter(|file| !seen.contains(file) && !setup.hides(file))
         else {
             continue;
         };
-        seen.push(file.clone());
+        seen.insert(file.clone());
         let Some(text) = read_anywhere(&file, MAX_FILE_BYTES) else { continue };
         let settings = config::parse(&text);
         for setting in settings.iter().flatten() {
@@ -61,11 +61,6 @@ pub(crate) fn shield(roots: &[PathBuf], git_directories: Vec<PathBuf>, setup: &m
             mark_index(&layout, &roots[0], setup);
         }
     }
-}
-
-/// Whether the text of a settings file holds something that the guest should not see.
-pub(super) fn has_secrets(text: &[u8]) -> bool {
-    config::parse(text).is_some_and(|settings| without_secrets(&settings) != settings)
 }
 
 /// Whether the guest lacks this tracked file through no deed of its own.

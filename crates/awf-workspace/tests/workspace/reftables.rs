@@ -10,21 +10,14 @@ const TIPS: &str = "git fsck --strict --no-dangling
 const COMPACT: &str = "git --git-dir=../main/.git pack-refs";
 const STACK: &str = "../main/.git/reftable";
 
-/// A linked work tree beside two others, or `None` if git is too old.
-fn among_siblings(options: &str, setup: &str) -> Option<World> {
-    let world = World::new("");
-    let init = format!("git init -q --ref-format=reftable {options} ../main || echo too old");
-    if !world.host(&init).is_empty() {
-        let required = std::env::var_os("AWF_TEST_REQUIRE_ALL").is_some_and(|value| value == "1");
-        assert!(!required, "this git has no reftables");
-        eprintln!("not run: this git has no reftables");
-        return None;
-    }
+/// A linked work tree beside two others.
+fn among_siblings(options: &str, setup: &str) -> World {
+    let world = World::new(&format!("git init -q --ref-format=reftable {options} ../main"));
     world.host(&format!(
         "cd ../main; {COMMIT} first; git branch idle
          git worktree add -q ../workspace -b mine; git worktree add -q ../sibling -b theirs; {setup}"
     ));
-    Some(world)
+    world
 }
 
 #[test]
@@ -39,7 +32,7 @@ fn the_refs_of_other_work_trees_stay() {
             "git update-ref -d refs/heads/theirs",
             "git --git-dir=../main/.git symbolic-ref HEAD refs/heads/mine",
         ] {
-            let Some(world) = among_siblings(options, setup) else { return };
+            let world = among_siblings(options, setup);
             let control = world.run(&format!("{COMMIT} second; git branch -f idle; {COMPACT}"));
             assert_eq!(control.withheld, []);
             let outcome = world.run(&format!("{COMMIT} third; {script}"));
@@ -53,7 +46,7 @@ fn the_refs_of_other_work_trees_stay() {
 
 #[test]
 fn withheld_tables_come_back_when_their_directory_is_named() {
-    let Some(world) = among_siblings("", "true") else { return };
+    let world = among_siblings("", "true");
     world.run(&format!("{COMMIT} second; git update-ref refs/heads/theirs HEAD"));
     assert_eq!(world.host(TIPS), "first first first");
     world.apply(&[world.outside("main/.git/reftable").to_str().unwrap()], None);
@@ -69,7 +62,7 @@ fn other_work_trees_keep_their_way_to_the_refs() {
         format!("echo ../../../elsewhere.ref >>{STACK}/tables.list"),
         format!("for table in {STACK}/*.ref; do truncate -s -9 $table; done"),
     ] {
-        let Some(world) = among_siblings("", "true") else { return };
+        let world = among_siblings("", "true");
         assert_eq!(world.run(&script).withheld.len(), 1, "{script}");
         assert_eq!(world.host(TIPS), "first first first", "{script}");
     }
@@ -81,7 +74,7 @@ fn a_conflict_is_decided_for_all_tables_at_once() {
         for (side, tip) in [(Side::Host, "host"), (Side::Guest, "guest")] {
             // One large table keeps git from compacting the rest into it unasked.
             let tags = "seq 300 | sed 's|.*|create refs/tags/& HEAD|' | git update-ref --stdin";
-            let Some(world) = among_siblings("", tags) else { return };
+            let world = among_siblings("", tags);
             let outcome =
                 world.race(&format!("{COMMIT} guest; {guest}"), &format!("{COMMIT} host; {host}"));
             assert_eq!(outcome.disposition, Disposition::Conflict, "{outcome}");
@@ -93,7 +86,7 @@ fn a_conflict_is_decided_for_all_tables_at_once() {
 
 #[test]
 fn an_undo_that_keeps_edits_keeps_the_tables_that_they_need() {
-    let Some(world) = among_siblings("", "true") else { return };
+    let world = among_siblings("", "true");
     world.run(&format!("{COMMIT} second; {COMPACT}"));
     world.reopen().undo(false).unwrap();
     assert_eq!(world.host(TIPS), "first first first");

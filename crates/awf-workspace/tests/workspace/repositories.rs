@@ -80,6 +80,17 @@ fn a_bare_repository_is_shielded_whatever_its_name() {
 }
 
 #[test]
+fn a_repository_is_shielded_however_deep_it_lies() {
+    let world = World::new(&format!(
+        "seq 2000 | xargs touch; mkdir -p a/b/c/linked; cd a/b/c; git init -q d; git init -q --bare e
+         for repository in d e; do git -C $repository remote add origin {LOGIN}; done
+         cp e/HEAD e/config linked; ln -s ../e/objects ../e/refs linked"
+    ));
+    let count = format!("grep -rlF {LOGIN} . | wc -l");
+    assert_eq!((world.host(&count), world.guest(&count).output), ("3".into(), "0".into()));
+}
+
+#[test]
 fn hidden_files_of_a_nested_repository_are_not_taken_for_deleted() {
     let world = World::new(
         "git init -q n; cd n; echo 1 >f; echo 1 >k.pem; git add .; git commit -qm first",

@@ -37,7 +37,7 @@ fn linux(world: &World) {
     fs::create_dir(world.dir.join("empty")).unwrap();
     let launch = |flag| milliseconds(world.awf().args([flag, "--", "true"]));
     let [large, empty] = Samples::interleave(
-        301,
+        101,
         "ms",
         [&mut || launch("--workspace=."), &mut || launch("--workspace=../empty")],
     );
@@ -46,7 +46,7 @@ fn linux(world: &World) {
         &large,
         format!("An empty workspace: {empty}"),
         large.median() / empty.median(),
-        "flat",
+        "none",
     );
 
     let identities = || {
@@ -72,7 +72,6 @@ fn in_and_back(world: &World, work: &str, rounds: usize, target: &str) {
         let begin = Begin {
             run_id: round.to_string(),
             workspace: world.workspace.clone(),
-            search_whole_tree: true,
             ..Begin::default()
         };
         let mut transaction = Store::open(&world.dir.join("state")).unwrap().begin(begin).unwrap();

@@ -55,7 +55,6 @@ pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> R
         refs::reconcile(draft, directory, &sibling_branches)?;
         stack::reconcile(draft, directory, &sibling_branches)?;
     }
-    settings::note_exposed_secrets(draft, repositories);
     Ok(())
 }
 

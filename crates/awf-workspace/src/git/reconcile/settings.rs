@@ -3,14 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Reconciler;
-use crate::apply::plan::{Draft, Inputs};
+use crate::apply::plan::Draft;
 use crate::error::Result;
-use crate::git::Repositories;
 use crate::git::config::{self, Key, Setting};
 use crate::git::settings::{
     MAX_CONFIG_BYTES, has_login, is_address, is_allowed, is_for_new_repositories, without_secrets,
 };
-use crate::git::shield::has_secrets;
 use crate::node::Node;
 use crate::path::from_bytes;
 use crate::planted;
@@ -25,21 +23,6 @@ pub(super) fn keep_shielded(draft: &mut Draft<'_>) {
             && !setup.marked_indexes.contains_key(path)
         {
             draft.withhold(path, "removing these git settings would lose their credentials");
-        }
-    }
-}
-
-/// The quick search at launch may miss a deeply nested repository. The walk does not.
-pub(super) fn note_exposed_secrets(draft: &mut Draft<'_>, repositories: &Repositories) {
-    let Inputs { files, base, setup, .. } = draft.inputs;
-    for path in repositories.all().map(|(directory, _)| directory.join("config")) {
-        if setup.override_of(&path).is_none() && base.copy(&path).is_some_and(has_secrets) {
-            let path = files.trees.relative(&path);
-            let note = format!(
-                "The command could read credentials in {}; keep it out with --hide.",
-                path.display()
-            );
-            draft.plan.notes.insert(note);
         }
     }
 }
