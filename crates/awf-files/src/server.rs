@@ -6,9 +6,10 @@ use crate::{Export, MAX_TRANSFER};
 use rustix::fs::{
     self, AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags, Stat, Timespec,
 };
-use rustix::io::{Errno, Result};
+use rustix::io::{Errno, ReadWriteFlags, Result};
 use std::collections::HashMap;
 use std::ffi::{CStr, OsStr};
+use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -95,9 +96,8 @@ impl Server {
                 reply.extend(fs::readlinkat(self.open(node, OFlags::PATH)?, "", [])?.as_bytes())
             }
             wire::OPEN | wire::OPENDIR => {
-                let flags =
-                    OFlags::from_bits_retain(fields.u32()?) & (OFlags::RWMODE | OFlags::APPEND);
-                if flags & OFlags::RWMODE != OFlags::RDONLY && !self.is_shared(node) {
+                let flags = OFlags::from_bits_retain(fields.u32()?) & OFlags::RWMODE;
+                if flags != OFlags::RDONLY && !self.is_shared(node) {
                     return Err(Errno::ROFS);
                 }
                 let file = self.open(node, flags | OFlags::NONBLOCK | OFlags::NOCTTY)?;
@@ -127,12 +127,10 @@ impl Server {
                 reply.u32s(&[block, 255, block, 0, 0, 0, 0, 0, 0, 0]);
             }
             wire::WRITE => {
-                let (file, offset, _) =
-                    (self.handle(fields.u64()?)?, fields.u64()?, fields.take::<24>()?);
-                let count = rustix::io::pwrite(file, fields.0, offset)?;
+                let count = write(self.handle(fields.u64()?)?, fields)?;
                 reply.u32s(&[count.try_into().map_err(|_| Errno::OVERFLOW)?, 0]);
             }
-            wire::FSYNC => fs::fsync(self.handle(fields.u64()?)?)?,
+            wire::FSYNC | wire::FSYNCDIR => fs::fsync(self.handle(fields.u64()?)?)?,
             wire::SETATTR => {
                 self.set_attributes(node, fields).and_then(|()| self.attributes(node, reply))?
             }
@@ -152,7 +150,7 @@ impl Server {
             wire::CREATE => {
                 let (flags, mode, _, name) =
                     (fields.u32()?, fields.u32()?, fields.take::<8>()?, fields.name()?);
-                let kept = OFlags::RWMODE | OFlags::APPEND | OFlags::EXCL | OFlags::TRUNC;
+                let kept = OFlags::RWMODE | OFlags::EXCL | OFlags::TRUNC;
                 let own = OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
                 let flags = OFlags::from_bits_retain(flags) & kept | own;
                 let file = fs::openat(self.writable(node)?, name, flags, harmless(mode))?;
@@ -338,6 +336,16 @@ impl Server {
 /// Without the setuid and setgid bits.
 fn harmless(mode: u32) -> Mode {
     Mode::from(mode & 0o1777)
+}
+
+/// Each write says whether it appends. A mapped page does not, however its file was opened.
+fn write(file: &OwnedFd, mut fields: Fields<'_>) -> Result<usize> {
+    let (offset, _, open_flags, _) =
+        (fields.u64()?, fields.take::<16>()?, fields.u32()?, fields.u32()?);
+    let mut flags = ReadWriteFlags::empty();
+    flags
+        .set(ReadWriteFlags::APPEND, OFlags::from_bits_retain(open_flags).contains(OFlags::APPEND));
+    rustix::io::pwritev2(file, &[IoSlice::new(fields.0)], offset, flags)
 }
 
 fn list(directory: &OwnedFd, offset: u64, size: u32, reply: &mut Vec<u8>) -> Result<()> {

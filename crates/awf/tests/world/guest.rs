@@ -13,6 +13,7 @@ pub fn cases() -> Vec<Case> {
         every_kind(Case::new("tools-resolve-as-outside", tools_resolve_as_outside)),
         every_kind(Case::new("mounts", mounts)),
         every_kind(Case::new("home-is-private", home_is_private)),
+        Case::new("appends-to-a-mount", appends_to_a_mount).once().qemu(),
         Case::new("mounts-in-special-places", mounts_in_special_places).namespace().qemu(),
         Case::new("home-in-a-system-directory", home_in_a_system_directory).once().qemu(),
         every_kind(Case::new("allow-write", allow_write)),
@@ -160,6 +161,21 @@ fn home_in_a_system_directory(world: &World) {
     let mut awf = world.command(&[], "cat ~/.ssh/key ~/.rustup/tool /opt/other");
     awf.env("HOME", "/opt/home").env("XDG_STATE_HOME", world.home.join(".local/state"));
     assert_eq!(awf.run().exits(1).stdout, "/opt/home/.rustup/tool\n/opt/other\n");
+}
+
+/// An append lands after what the host added meanwhile, and a mapped page stays where it is.
+fn appends_to_a_mount(world: &World) {
+    world.use_host_tools();
+    let file = world.write("../shared/log", "first\n");
+    let script = r#"exec python3 -c "import mmap, os, sys
+log = os.open('/data/log', os.O_RDWR | os.O_APPEND)
+page = mmap.mmap(log, 5); page[:] = b'FIRST'; page.flush()
+print('ready', flush=True); sys.stdin.read(); os.write(log, b'guest\n')""#;
+    let mount = format!("--mount={}:/data", file.parent().unwrap().display());
+    let live = world.command(&[&mount], script).start();
+    world.outside("echo host >>../shared/log").ok();
+    live.finish().ok();
+    assert_eq!(world.read(file), "FIRST\nhost\nguest\n");
 }
 
 fn mounts_in_special_places(world: &World) {
