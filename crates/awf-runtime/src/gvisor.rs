@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 
 /// Holds the program, its bundle and its state. The guest sees an empty directory here.
 const HOME: &str = "/run/awf/gvisor";
+/// Room for gVisor's own threads.
+const OWN_TASKS: u32 = 256;
 
 pub fn find(caller: &Caller, untrusted: &Path) -> host::Check<PathBuf> {
     host::find_tool("runsc", "runsc", caller, untrusted)
@@ -56,8 +58,10 @@ pub fn wrap(launch: &mut Launch, runsc: &Path, sandbox: &Sandbox<'_>) {
     launch.identity = Identity::NamespaceRoot(view.owner);
     // On the host's kernel the supervisor stays around `runsc`, to see its renames.
     let watch = if sandbox.caller.has_root() { "plain" } else { "renames" };
+    // gVisor has no limit on processes, but each of them takes about four of the host's tasks.
+    let tasks = sandbox.max_processes.saturating_mul(4).saturating_add(OWN_TASKS);
     let words = format!(
-        "around {watch} {HOME}/runsc --root={HOME}/state --network=host --ignore-cgroups run --bundle={HOME} {}",
+        "around {watch} {tasks} {HOME}/runsc --root={HOME}/state --network=host --ignore-cgroups run --bundle={HOME} {}",
         sandbox.transaction.id()
     );
     launch.args = words.split(' ').map(Into::into).collect();

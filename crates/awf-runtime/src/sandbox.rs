@@ -30,6 +30,7 @@ pub struct Sandbox<'a> {
     pub local_ranges: &'a [(Ipv4Addr, u8)],
     pub work_dir: Option<&'a Path>,
     pub memory_limit: Option<u64>,
+    pub max_processes: u32,
     pub allow_user_namespaces: bool,
 }
 
@@ -72,6 +73,7 @@ impl<'a> Sandbox<'a> {
             local_ranges: &[],
             work_dir: None,
             memory_limit: None,
+            max_processes: 0,
             allow_user_namespaces: false,
         }
     }

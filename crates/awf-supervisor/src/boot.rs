@@ -1,5 +1,6 @@
 //! From a freshly booted kernel to a connection with the run.
 
+use awf_sys::net::Interface;
 use awf_sys::{Context, Result};
 use rustix::fs::inotify;
 use rustix::mount::{MountFlags, mount, mount_move};
@@ -51,6 +52,11 @@ pub fn leave_initramfs() -> Result<()> {
         .to("leave the initramfs")?;
     mount_new("devtmpfs", "/dev")?;
     mount_new("proc", "/proc")
+}
+
+/// This needs nothing from the run, so a snapshot has it done already.
+pub fn bring_up_interfaces() -> Result<()> {
+    ["lo", "eth0"].into_iter().try_for_each(|name| Interface::named(name)?.bring_up())
 }
 
 fn mount_new(kind: &str, path: &str) -> Result<()> {

@@ -59,10 +59,10 @@ pub fn start(job: &Job, user: Option<Ids>, link: &Link<FromGuest>) -> Result<Run
 }
 
 /// Runs a program with this process's standard streams, and returns its exit code.
-pub fn around(words: &[std::ffi::OsString], renames: bool) -> awf_sys::Result<u8> {
+pub fn around(words: &[std::ffi::OsString], renames: bool, max_tasks: u32) -> awf_sys::Result<u8> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
-    spawn(command, Watch { renames, ..Watch::default() }, u32::MAX).map(reap)
+    spawn(command, Watch { renames, ..Watch::default() }, max_tasks).map(reap)
 }
 
 fn command(job: &Job, user: Option<Ids>, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Command {

@@ -26,10 +26,8 @@ impl Prepared {
         awf_sys::kvm::seed_randomness(&machine.seed)?;
         rustix::system::sethostname(b"awf").to("set the host name")?;
 
-        Interface::named("lo")?.bring_up()?;
         let ethernet = Interface::named("eth0")?;
         ethernet.set_address(machine.address, machine.prefix)?;
-        ethernet.bring_up()?;
         ethernet.route_everything_via(machine.gateway)?;
 
         for disk in &machine.disks {

@@ -39,7 +39,9 @@ fn take_role() -> Result<ExitCode, Failure> {
     let words: Vec<_> = args.iter().map(|word| word.to_str().unwrap_or_default()).collect();
     match words[..] {
         ["files", uid, gid, ..] => files::serve(uid, gid, &args[3..])?,
-        ["around", watch, _, ..] => return Ok(job::around(&args[2..], watch == "renames")?.into()),
+        ["around", watch, tasks, _, ..] => {
+            return Ok(job::around(&args[3..], watch == "renames", tasks.parse()?)?.into());
+        }
         ["socket"] => supervise(None)?,
         ["socket", "signal-keys"] => {
             stdio::SEND_SIGNAL_KEYS.store(true, std::sync::atomic::Ordering::Relaxed);
@@ -59,6 +61,7 @@ fn supervise(transport: Option<Transport>) -> Result<(), Failure> {
         return serve(link, None).map(drop);
     };
     boot::leave_initramfs()?;
+    boot::bring_up_interfaces()?;
     // Restoring a snapshot resets the connection on which the supervisor was waiting.
     while serve(transport.connect(VSOCK_PORT)?, Some(transport))? == Ended::Unused {}
     Ok(())

@@ -173,6 +173,8 @@ pub fn machine(sandbox: &Sandbox<'_>, shape: &Shape) -> Result<Machine> {
             if is_served { Source::Directory } else { Source::Scratch(scratch.join(name)) },
         );
     }
+    // Lists of certificates lie here, and would be written to the scratch disk before each exit.
+    view.add("/run/awf", Source::Memory);
     files::add_shared(&mut view, sandbox);
     let mut trees = Vec::new();
     for (index, tree) in sandbox.copied_trees().iter().enumerate() {

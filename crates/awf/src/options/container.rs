@@ -148,6 +148,10 @@ impl Container {
         self.host_tools && !self.no_host_tools && self.image.is_none()
     }
 
+    pub fn max_processes(&self) -> u32 {
+        self.pids_limit.map_or(4096, NonZeroU32::get)
+    }
+
     pub fn image(&self, host: &Host) -> Result<Option<awf_image::Image>> {
         Ok(self.image.as_ref().map(|name| awf_image::resolve(&host.data_dir, name)).transpose()?)
     }

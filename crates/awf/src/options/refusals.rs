@@ -42,10 +42,6 @@ pub fn refuse_unsupported(options: &Options, run: &RunArguments, problems: &mut 
         container.image.is_some() && machine.is_none(),
         "--image needs a virtual machine; add --container-runtime".to_owned(),
     );
-    refuse(
-        container.pids_limit.is_some() && runtime == RuntimeName::Gvisor,
-        "gVisor cannot enforce --pids-limit; use --memory-limit or another runtime".to_owned(),
-    );
     refuse(run.dns_over_https.is_some(), format!("{subject} does not support DNS-over-HTTPS"));
     refuse(run.no_enable_api_proxy, format!("{subject} requires API proxy credential isolation"));
     let legacy = options.security.legacy_security

@@ -103,8 +103,7 @@ impl Prepared {
         let xdg = host.variable("XDG_CONFIG_HOME").map(Path::new);
         let protect = || awf_workspace::protected_paths(&places.workspace, Some(home), xdg);
         let live = is_live.then(protect).transpose()?;
-        let transaction =
-            begin(host, options, command, &places, view.as_ref(), &credentials, is_vm)?;
+        let transaction = begin(host, options, command, &places, view.as_ref(), &credentials)?;
 
         let record_logs = transaction.dir().join("logs");
         config.logs_dir = places.logs_dir.clone().unwrap_or_else(|| record_logs.clone());
@@ -186,6 +185,7 @@ impl Prepared {
             local_ranges: &self.local_ranges,
             work_dir: self.places.work_dir.as_deref(),
             memory_limit: options.container.memory_limit.map(u64::from),
+            max_processes: options.container.max_processes(),
             allow_user_namespaces: options.container.allow_user_namespaces,
             recovering: false,
             ..Sandbox::for_recovery(&host.caller, &mut self.transaction)
@@ -208,7 +208,6 @@ fn begin(
     places: &Places,
     view: Option<&HostView>,
     credentials: &Credentials,
-    is_vm: bool,
 ) -> Result<Transaction> {
     let mut id = [0; 6];
     rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())?;
@@ -226,7 +225,6 @@ fn begin(
         masked: places.masked.clone(),
         home: Some(host.caller.home.clone()),
         xdg_config_home: host.variable("XDG_CONFIG_HOME").map(Into::into),
-        search_whole_tree: is_vm || host.variable("CI").is_some(),
         ..options.workspace.begin()?
     })?)
 }
@@ -249,7 +247,7 @@ fn job(host: &Host, options: &Options, command: &[OsString], workspace: &Path) -
             .or(start)
             .unwrap_or_else(|| workspace.to_owned()),
         umask: umask.bits(),
-        max_processes: container.pids_limit.map_or(4096, std::num::NonZeroU32::get),
+        max_processes: container.max_processes(),
         terminal: (container.tty || is_interactive).then(awf_runtime::terminal_size),
         proxy: awf_gateway::PROXY_ADDRESS,
         api_proxy: SocketAddrV4::new(API_PROXY_ADDRESS, API_PROXY_PORTS[0]),

@@ -28,6 +28,11 @@ pub fn ending(
         Err(error) => {
             let stage = if ended.work == Work::None { "start" } else { "finish" };
             error!("[{runtime}] The command did not {stage}: {}", awf_sys::chain(&error));
+            if runtime == RuntimeName::Gvisor
+                && matches!(error, Error::Link(awf_protocol::Error::Closed))
+            {
+                warn!("One cause is too many processes: gVisor may crash near --pids-limit");
+            }
             if !ended.remains.last_words.is_empty() {
                 error!("[{runtime}] The guest's last output:\n{}", ended.remains.last_words);
             }

@@ -15,7 +15,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("hijacked-supervisor", hijacked_supervisor).once().gvisor(),
         Case::new("deaf-supervisor", deaf_supervisor).qemu().each_vmm(),
         Case::new("frozen-supervisor", frozen_supervisor).once().gvisor(),
-        Case::new("fork-bomb", fork_bomb).namespace().qemu().each_vmm(),
+        Case::new("fork-bomb", fork_bomb).namespace().gvisor().qemu().each_vmm(),
         Case::new("floods-the-gateway", floods_the_gateway).once().other_runtimes(),
         Case::new("fills-the-disk", fills_the_disk).once().gvisor(),
         Case::new("fills-the-memory", fills_the_memory).namespace().gvisor(),
@@ -144,10 +144,15 @@ fn fork_bomb(world: &World) {
         sh -c 'for _ in 1 2 3 4 5 6 7 8 9; do sleep 300 & done; echo within the limit' >control
         sh -c 'i=0; while [ $((i += 1)) -lt 512 ]; do sleep 300 & done; echo all >bomb' 2>/dev/null
         echo ready; read -r _";
-    let live = world.command(&["--pids-limit=40"], script).start();
-    assert!(world.processes().len() < 60);
-    live.signal(Signal::TERM);
-    live.finish().exits(143);
+    if world.runtime == Runtime::Gvisor {
+        let output = world.run(&["--pids-limit=20"], script).exits(1);
+        assert!(output.stdout == "ready\n" || output.stderr.contains("--pids-limit"), "{output}");
+    } else {
+        let live = world.command(&["--pids-limit=40"], script).start();
+        assert!(world.processes().len() < 60);
+        live.signal(Signal::TERM);
+        live.finish().exits(143);
+    }
     assert_eq!([world.read("work"), world.read("control")], ["before\n", "within the limit\n"]);
     assert!(!world.workspace.join("bomb").exists());
 }
