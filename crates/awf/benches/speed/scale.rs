@@ -1,6 +1,6 @@
 //! Each feature at a usual size and at ten times that. Neither time nor memory may grow faster.
 
-use crate::row;
+use crate::{Samples, row};
 use awf_testkit::mock::respond;
 use awf_testkit::{Case, Output, World};
 use std::fmt::Write;
@@ -37,20 +37,22 @@ fn cost(world: &World, command: &mut Command) -> (f64, f64) {
     (seconds, peak)
 }
 
-/// Shows the median of three runs at `size`, and at a tenth of it.
+/// Shows the median of five runs at `size`, and of five at a tenth of it between them.
 fn tenfold(world: &World, work: &str, size: usize, mut command: impl FnMut(usize) -> Command) {
-    let mut median = |size| {
-        let costs = (0..3).map(|_| {
+    let mut costs = [Vec::new(), Vec::new()];
+    for _ in 0..5 {
+        for (costs, size) in costs.iter_mut().zip([size / 10, size]) {
             world.assert_no_residue();
-            cost(world, &mut command(size))
-        });
-        let mut costs: Vec<_> = costs.collect();
-        costs.sort_by(|a, b| a.0.total_cmp(&b.0));
-        costs[1]
-    };
-    let (small, large) = (median(size / 10), median(size));
-    let show = |(seconds, megabytes): (f64, f64)| format!("{seconds:.2} s, {megabytes:.0} MB");
-    row(work, show(large), format!("A tenth: {}", show(small)), large.0 / small.0, "≤ 10×");
+            costs.push(cost(world, &mut command(size)));
+        }
+    }
+    let [small, large] = costs.map(|costs| {
+        let (seconds, megabytes): (Vec<_>, Vec<_>) = costs.into_iter().unzip();
+        (Samples::new(seconds, "s"), Samples::new(megabytes, "MB").median())
+    });
+    let show = |(time, megabytes): &(Samples, f64)| format!("{time}, {megabytes:.0} MB");
+    let ratio = large.0.median() / small.0.median();
+    row(work, show(&large), format!("A tenth: {}", show(&small)), ratio, "≤ 10×");
 }
 
 fn rules(world: &World) {
