@@ -20,7 +20,7 @@ pub fn protected_paths(
 ) -> Result<Vec<PathBuf>> {
     let global = home.map(|home| git::files_run_globally(home, xdg_config_home));
     let layout = Layout::discover(workspace, None, &mut Vec::new());
-    let mut directories = search(workspace, Sight::Directories, |_, _| false)?;
+    let mut directories = search(workspace, Sight::Directories(None), |_, _| false)?;
     directories.extend(layout.iter().map(|layout| layout.common.clone()));
     let mut paths = Vec::new();
     if workspace.join(".git").is_file() {

@@ -54,7 +54,7 @@ pub struct Store {
 impl Store {
     /// Opens the store, and creates it for this user alone if need be.
     pub fn open(state_dir: &Path) -> Result<Self> {
-        for part in ["runs", "applying", "locks"] {
+        for part in ["runs", "applying", "locks", "searches"] {
             let path = state_dir.join(part);
             DirBuilder::new().recursive(true).mode(0o700).create(&path).during("create", &path)?;
         }
@@ -70,7 +70,7 @@ impl Store {
     pub fn begin(&self, begin: Begin) -> Result<Transaction> {
         let notes = self.finish_interrupted(&begin.workspace)?;
         let started = Time::now();
-        let (trees, mut setup) = view::survey(&begin)?;
+        let (trees, mut setup) = view::survey(&begin, &self.root.join("searches"))?;
         setup.notes.extend(notes);
         let directory = self.directory(&begin.run_id)?;
         DirBuilder::new().mode(0o700).create(&directory).during("create", &directory)?;

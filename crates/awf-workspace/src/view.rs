@@ -22,7 +22,7 @@ pub struct Tree {
 }
 
 /// The roots of a run's trees, and how the guest's view of them differs from the host's.
-pub(crate) fn survey(begin: &Begin) -> Result<(Vec<PathBuf>, Setup)> {
+pub(crate) fn survey(begin: &Begin, memory: &Path) -> Result<(Vec<PathBuf>, Setup)> {
     let workspace = &begin.workspace;
     let host_paths = |paths: &[PathBuf]| paths.iter().cloned().map(HostPath).collect();
     let mut setup = Setup {
@@ -36,7 +36,7 @@ pub(crate) fn survey(begin: &Begin) -> Result<(Vec<PathBuf>, Setup)> {
         literal.filter(|path| path.starts_with(workspace) && path != workspace).map(HostPath),
     );
 
-    let mut git_directories = hide(begin, &mut setup.hidden)?;
+    let mut git_directories = hide(begin, memory, &mut setup.hidden)?;
 
     let mut roots = vec![workspace.clone()];
     if !setup.hides(&workspace.join(".git"))
@@ -64,10 +64,11 @@ pub(crate) fn survey(begin: &Begin) -> Result<(Vec<PathBuf>, Setup)> {
 }
 
 /// Adds what `--hide` matches to the hidden paths, and returns the git directories.
-fn hide(begin: &Begin, hidden: &mut BTreeSet<HostPath>) -> Result<Vec<PathBuf>> {
+fn hide(begin: &Begin, memory: &Path, hidden: &mut BTreeSet<HostPath>) -> Result<Vec<PathBuf>> {
     let mut search_with = |root: &Path, flags: &[String]| {
         let patterns = Patterns::from_flags(&begin.workspace, flags)?;
-        let sight = if flags.is_empty() { Sight::Directories } else { Sight::Everything };
+        let sight =
+            if flags.is_empty() { Sight::Directories(Some(memory)) } else { Sight::Everything };
         search(root, sight, |path, is_directory| {
             if !flags.is_empty() && patterns.verdict(path, is_directory) == Some(true) {
                 hidden.insert(path.into());

@@ -91,6 +91,31 @@ fn a_repository_is_shielded_however_deep_it_lies() {
 }
 
 #[test]
+fn a_remembered_search_misses_no_new_repository() {
+    let world =
+        World::new("for n in `seq 60`; do mkdir -p $n/a/b; done; git init -q 1/a/b/old; sleep 3.1");
+    let count = format!("grep -rlF {LOGIN} . | wc -l");
+    let seen = || {
+        let guest = world.guest(&count);
+        let output = guest.output.clone();
+        guest.finish(CopyBack::Discard);
+        output
+    };
+    seen();
+    let memo = world.host("find .. -path '*/searches/*' -type f");
+    assert_ne!(memo, "");
+    world.host(&format!(
+        "git init -q 2/a/b; git init -q --bare 3/a; git init -q 4/a/b/c/d; mv 1/a 5/a/b
+         for repository in 2/a/b 3/a 4/a/b/c/d 5/a/b/a/b/old; do git -C $repository remote add origin {LOGIN}; done"
+    ));
+    assert_eq!((world.host(&count), seen()), ("4".into(), "0".into()));
+    world.host(&format!(
+        "dd if=/dev/zero of={memo} bs=1 seek=80 count=200 conv=notrunc 2>/dev/null"
+    ));
+    assert_eq!(seen(), "0");
+}
+
+#[test]
 fn hidden_files_of_a_nested_repository_are_not_taken_for_deleted() {
     let world = World::new(
         "git init -q n; cd n; echo 1 >f; echo 1 >k.pem; git add .; git commit -qm first",

@@ -36,18 +36,19 @@ fn linux(world: &World) {
 
     fs::create_dir(world.dir.join("empty")).unwrap();
     let launch = |flag| milliseconds(world.awf().args([flag, "--", "true"]));
-    let [large, empty] = Samples::interleave(
+    let mut first = || {
+        world.outside("rm -rf ~/.local/state/awf/searches").ok();
+        launch("--workspace=.")
+    };
+    let [first, again, empty] = Samples::interleave(
         101,
         "ms",
-        [&mut || launch("--workspace=."), &mut || launch("--workspace=../empty")],
+        [&mut first, &mut || launch("--workspace=."), &mut || launch("--workspace=../empty")],
     );
-    row(
-        "Launch in the Linux source",
-        &large,
-        format!("An empty workspace: {empty}"),
-        large.median() / empty.median(),
-        "none",
-    );
+    for (work, large) in [("A first launch in the Linux source", first), ("A later one", again)] {
+        let ratio = large.median() / empty.median();
+        row(work, &large, format!("An empty workspace: {empty}"), ratio, "flat");
+    }
 
     let identities = || {
         world.outside("find . ! -path ./Makefile -printf '%p %i %m %T@ %l\\n' | tail -n +2 | sort | md5sum").ok().stdout
