@@ -51,7 +51,8 @@ pub(crate) enum Role {
     Plain,
     /// Written before anything that may refer to it, and never taken out again.
     Object,
-    /// Written under git's lock, and before the loose refs or reftables that it replaces go.
+    /// Written under git's lock, and before the loose refs, reftables or shared index that it
+    /// replaces go.
     PackedRefs,
     /// Written under git's lock.
     Locked,

@@ -64,8 +64,11 @@ impl<'a> Writer<'a> {
         let directories = steps.iter().filter(|(_, step)| is_directory(step.before.as_ref()));
         self.open_up(directories.map(|(path, _)| path));
         self.keep(steps)?;
-        for (path, step) in steps.iter().filter(|(_, step)| is_early(step)) {
-            self.place(path, step, step.stamp)?;
+        for role in [Role::Object, Role::PackedRefs] {
+            for (path, step) in steps.iter().filter(|(_, step)| is_early(step) && step.role == role)
+            {
+                self.place(path, step, step.stamp)?;
+            }
         }
         for (path, step) in steps.iter().rev().filter(|(_, step)| !is_early(step)) {
             if let Some(stamp) = step.stamp.filter(|_| is_replaced_whole(step)) {

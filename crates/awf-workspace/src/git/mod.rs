@@ -122,7 +122,13 @@ impl File {
     pub fn is_compared_by_value(self) -> bool {
         matches!(
             self,
-            Self::Config | Self::Index | Self::Head | Self::Reftable | Self::Ref | Self::PackedRefs
+            Self::Config
+                | Self::Index
+                | Self::SharedIndex
+                | Self::Head
+                | Self::Reftable
+                | Self::Ref
+                | Self::PackedRefs
         )
     }
 }

@@ -30,7 +30,7 @@ pub(crate) fn staged_contents(inputs: Inputs<'_>, path: &Path, limit: u64) -> Op
     let mut indexes = inputs.base.indexes.borrow_mut();
     let index = indexes.entry(directory.as_path().into()).or_insert_with(|| {
         let hash_bytes = hash_bytes(&trees.read(&common.join("config"), MAX_FILE_BYTES)?);
-        let beside = |name: &str| trees.read(&directory.join(name), MAX_FILE_BYTES);
+        let beside = |name: &str| shared_index(inputs, &directory.join(name));
         Index::parse_whole(inputs.base.copy(&directory.join("index"))?, hash_bytes, beside)
     });
     let id = index.as_ref()?.object_of(bytes(path.strip_prefix(work_tree).ok()?), &seen.stamp)?;
@@ -38,6 +38,11 @@ pub(crate) fn staged_contents(inputs: Inputs<'_>, path: &Path, limit: u64) -> Op
         Objects { trees, directory: common.join("objects"), limit: limit.try_into().ok()? };
     // Another size means that a filter or line-ending conversion stands between blob and file.
     objects.blob(id, 0).filter(|blob| blob.len() as u64 == seen.stamp.size)
+}
+
+/// The shared part of a split index. Its name fixes its contents, but it may have gone since launch.
+pub(super) fn shared_index(inputs: Inputs<'_>, path: &Path) -> Option<Vec<u8>> {
+    inputs.base.copy(path).map(Vec::from).or_else(|| inputs.files.trees.read(path, MAX_FILE_BYTES))
 }
 
 struct Objects<'a> {

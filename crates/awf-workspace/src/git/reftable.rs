@@ -65,15 +65,20 @@ fn read_table(file: &[u8], values: &mut Values<'_>) -> Option<()> {
 
     // The last name and the position of each block, and how many of them the index has listed.
     let (mut blocks, mut listed) = (Vec::<(Vec<u8>, usize)>::new(), 0);
+    // Each level of the index lists the whole of the level before it, which ends here.
+    let mut level_end = 0;
     let (mut start, mut skipped) = (0, header_bytes);
     while let Some(&kind @ (REFS | INDEX)) = body.get(start + skipped) {
         let length = number(body.get(start + skipped + 1..start + skipped + 4)?);
         let block = body.get(start..start + length)?;
+        if kind == INDEX && listed == level_end {
+            level_end = blocks.len();
+        }
         let mut previous = blocks.last().map(|(last, _)| &last[..]);
         let last = read_block(block, skipped + 4, |name, value_type, input| {
             let number = offset_number(input)?;
             if kind == INDEX {
-                let (last, position) = blocks.get(listed)?;
+                let (last, position) = blocks[..level_end].get(listed)?;
                 listed += 1;
                 return (last == name && *position as u64 == number).then_some(());
             }
@@ -90,7 +95,8 @@ fn read_table(file: &[u8], values: &mut Values<'_>) -> Option<()> {
         (start, skipped) = (start + if is_padded { block_size } else { length }, 0);
     }
     // Git starts at the first block that no other lists.
-    (blocks.get(listed).map_or(0, |(_, position)| *position) == index_at).then_some(())
+    let top = blocks.get(listed).map_or(0, |(_, position)| *position);
+    (listed == level_end && top == index_at).then_some(())
 }
 
 /// Has `read_rest` read what follows each name, and returns the last name.
@@ -135,4 +141,47 @@ fn read_value(value_type: u64, input: &mut &[u8], hash_bytes: usize) -> Option<O
 
 fn number(big_endian: &[u8]) -> usize {
     big_endian.iter().fold(0, |number, &byte| number << 8 | usize::from(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a table is read that has refs `a` and `b` in a block each, and then an index block
+    /// for each of the blocks in `listed`.
+    fn is_read(listed: &[usize], top: usize) -> bool {
+        let header = [&b"REFT\x01"[..], &[0; 19]].concat();
+        let (mut file, mut blocks) = (header.clone(), Vec::<(u8, u8)>::new());
+        for index in 0..2 + listed.len() {
+            let (kind, (name, number)) = match index.checked_sub(2) {
+                None => (REFS, (b"ab"[index], 0)),
+                Some(entry) => (INDEX, blocks[listed[entry]]),
+            };
+            let (start, skipped) = if index == 0 { (0, 24) } else { (file.len(), 0) };
+            file.extend([
+                kind,
+                0,
+                0,
+                skipped + 13,
+                0,
+                1 << 3,
+                name,
+                number,
+                0,
+                0,
+                skipped + 4,
+                0,
+                1,
+            ]);
+            blocks.push((name, start.try_into().unwrap()));
+        }
+        let footer = [&header[..], &u64::from(blocks[top].1).to_be_bytes(), &[0; 36]].concat();
+        read_table(&[file, footer].concat(), &mut Values::new()).is_some()
+    }
+
+    #[test]
+    fn an_index_has_whole_levels() {
+        assert!(is_read(&[], 0) && is_read(&[0, 1], 2) && is_read(&[0, 1, 2, 3], 4));
+        assert!(!is_read(&[0], 1) && !is_read(&[0, 1, 2], 3));
+    }
 }

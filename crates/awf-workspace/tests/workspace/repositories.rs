@@ -166,6 +166,17 @@ fn a_split_index_is_merged_and_outlives_the_expiry_of_its_shared_part() {
 }
 
 #[test]
+fn two_runs_from_one_split_index_both_apply() {
+    let mut world = with_split_index("git update-index --split-index");
+    world.workspace.pop();
+    world.guest("echo >later; git add later").finish(CopyBack::Review);
+    let mut later = world.reopen();
+    world.run("echo >sooner; git add sooner");
+    later.apply(&Default::default()).unwrap();
+    assert_eq!(world.host("git status -s"), "A  later\nA  sooner");
+}
+
+#[test]
 fn files_that_a_merge_leaves_stale_are_reported() {
     let mut world = World::repository("mkdir sub; echo >sub/f");
     world.host("git switch -qc topic; echo two >a; git commit -qam two; git switch -q main");

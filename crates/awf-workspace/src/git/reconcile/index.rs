@@ -7,6 +7,7 @@ use crate::apply::Role;
 use crate::apply::plan::{Change, Inputs, Standing};
 use crate::content::Files;
 use crate::error::Result;
+use crate::git::objects::shared_index;
 use crate::git::shield::is_out_of_sight;
 use crate::git::{Index, MAX_FILE_BYTES};
 use crate::node::Node;
@@ -44,7 +45,8 @@ impl Reconciler<'_, '_> {
             self.draft.withhold(self.path, planted::BAD_INDEX);
             return Ok(());
         };
-        let beside = |name: &str| files.trees.read(&self.directory.join(name), MAX_FILE_BYTES);
+        let inputs = self.draft.inputs;
+        let beside = |name: &str| shared_index(inputs, &self.directory.join(name));
         let base = versions.base.as_deref();
         let mut base = base.and_then(|bytes| Index::parse_whole(bytes, hash_bytes, beside));
         let host = Index::parse(&versions.host, hash_bytes);
@@ -86,6 +88,9 @@ impl Reconciler<'_, '_> {
             let path = HostPath(self.directory.join(name));
             let standing = Standing::Reconciled(files.trees.stamp(&path)?);
             self.draft.changes.insert(path, Change { after: None, standing, role: Role::Plain });
+            if let Some(index) = self.draft.changes.get_mut(self.path) {
+                index.role = Role::PackedRefs;
+            }
         }
         Ok(())
     }
@@ -97,7 +102,7 @@ impl Reconciler<'_, '_> {
         match set.entries.get(&*path) {
             _ if self.draft.plan.withheld.contains_key(&*path) => None,
             Some(entry) => files.bytes(&path, entry.node.as_ref()?, MAX_FILE_BYTES).ok()?,
-            None => files.trees.read(&path, MAX_FILE_BYTES),
+            None => shared_index(self.draft.inputs, &path),
         }
     }
 
