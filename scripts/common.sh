@@ -11,15 +11,24 @@ as_root() {
 
 # Installs those of the given Debian packages that are missing.
 need_packages() {
-  local package missing=()
+  local package missing=() daemon units=()
   for package in "$@"; do
     # Only Debian 12 has this one. Elsewhere the guest kernel is built from its pinned release.
     [ "$package" != linux-source-6.1 ] || grep -qx VERSION_CODENAME=bookworm /etc/os-release || continue
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
   done
   [ ${#missing[@]} = 0 ] && return
+  # The tests run their own copies. One that is new on this host must not go on listening.
+  for daemon in sshd:ssh.socket sshd:ssh.service squid:squid.service nginx:nginx.service; do
+    [ -e "/usr/sbin/${daemon%:*}" ] || units+=("$daemon")
+  done
   as_root apt-get update -qq >&2
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
+  for daemon in "${units[@]}"; do
+    if [ -e "/usr/sbin/${daemon%:*}" ] && [ -d /run/systemd/system ]; then
+      as_root systemctl disable --now "${daemon#*:}" >&2
+    fi
+  done
 }
 
 # The same for the packages that files in this directory list.
