@@ -20,6 +20,7 @@ on:
       - crates/awf-sys/**
       - crates/awf-testkit/**
       - crates/awf/src/options/vm.rs
+      - crates/awf/src/run/**
       - crates/awf/tests/world/**
       - docs/cloud-hypervisor.md
       - scripts/**

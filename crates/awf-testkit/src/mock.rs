@@ -5,7 +5,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
 };
 use rustls::pki_types::PrivateKeyDer;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::path::{Path, PathBuf};
@@ -129,12 +129,6 @@ impl Network {
     /// Lets the resolver answer for `name`.
     pub fn add_name(&self, name: &str, address: Ipv4Addr) {
         self.names.lock().unwrap().push((name.to_owned(), address));
-    }
-
-    /// Puts `name` in `/etc/hosts` only.
-    pub fn add_hosts_entry(&self, name: &str, address: Ipv4Addr) {
-        writeln!(File::options().append(true).open("/etc/hosts").unwrap(), "{address} {name}")
-            .unwrap();
     }
 
     /// A site that answers every request with `text`.

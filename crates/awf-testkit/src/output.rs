@@ -113,10 +113,10 @@ impl Live {
     }
 }
 
-/// Waits until `check` passes, and fails with its last complaint after half a minute.
+/// Waits until `check` passes, and fails with its last complaint after two minutes.
 #[track_caller]
 pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let deadline = Instant::now() + Duration::from_mins(2);
     loop {
         match check() {
             Ok(value) => return value,

@@ -27,7 +27,6 @@ pub struct World {
     /// The guest bundle with the VMMs. It exists for cases on a VM runtime.
     pub bundle: PathBuf,
     pub network: Network,
-    allows_residue: Cell<bool>,
     uses_host_tools: Cell<bool>,
 }
 
@@ -45,7 +44,6 @@ impl World {
             awf_path: stage.join("bin/awf"),
             bundle: stage.join("bundle"),
             network: Network::create(&dir.join("network")),
-            allows_residue: Cell::new(false),
             uses_host_tools: Cell::new(false),
             dir,
         };
@@ -248,16 +246,12 @@ impl World {
         paths.chain(processes.map(|process| format!("{process:?}"))).collect()
     }
 
-    /// Every case ends with this check, unless it calls [`World::allow_residue`].
+    /// Every case ends with this check.
     #[track_caller]
     pub fn assert_no_residue(&self) {
         eventually(|| match self.residue() {
-            left if left.is_empty() || self.allows_residue.get() => Ok(()),
+            left if left.is_empty() => Ok(()),
             left => Err(format!("left behind: {left:?}")),
         });
-    }
-
-    pub fn allow_residue(&self) {
-        self.allows_residue.set(true);
     }
 }

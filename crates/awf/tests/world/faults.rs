@@ -21,19 +21,20 @@ pub fn cases() -> Vec<Case> {
 
 /// The guest must not take half an answer for a whole one.
 fn upstream_breaks_off(world: &World) {
-    for name in ["ok.test", "api.openai.com"] {
+    let sites = ["ok.test", "api.openai.com"].map(|name| {
         world.network.site(name, |_, to| {
             to.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")?;
             to.flush()?;
             Err(std::io::ErrorKind::ConnectionReset.into())
-        });
-    }
+        })
+    });
     let script = "for url in http://ok.test/ https://ok.test/ $OPENAI_BASE_URL/v1/models; do
         curl -fs $url >/dev/null || echo broken; done";
     for flag in ["--log-level=info", "--ssl-bump"] {
         let mut awf = world.command(&["--allow-domains=ok.test", flag], script);
         let output = awf.env("OPENAI_API_KEY", "sk-real-key-0123456789").run().ok();
         assert_eq!(output.stdout, "broken\n".repeat(3));
+        assert_eq!(sites.each_ref().map(|site| site.requests.take().len()), [2, 1]);
     }
     assert!(world.read(world.logs.join("access.log")).contains("GET 200 TCP_MISS"));
 }

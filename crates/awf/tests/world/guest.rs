@@ -249,9 +249,9 @@ fn nested_user_namespaces(world: &World) {
     let script = "unshare --user --net true";
     if world.runtime.is_vm() {
         world
-            .run(&[], "unshare -r -m -p -f sh -c 'mount -t proc proc /proc && id -u'")
+            .run(&[], "unshare -r -m -p -f sh -c 'mount -t proc proc /proc && echo uid $(id -u)'")
             .ok()
-            .prints("0");
+            .prints("uid 0");
         return;
     }
     world.run(&[], script).exits(1).says("--allow-user-namespaces");

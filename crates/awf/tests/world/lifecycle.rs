@@ -55,7 +55,10 @@ fn closed_stdout(world: &World) {
 
 fn interrupt_has_grace(world: &World) {
     let live = world
-        .command(&[], "trap '' INT; echo ready; sleep 1; echo in-grace >work; sleep 300")
+        .command(
+            &[],
+            "trap 'echo in-grace >work' INT; echo ready; while :; do sleep 300 & wait; done",
+        )
         .start();
     let sent = Instant::now();
     live.signal(Signal::INT);

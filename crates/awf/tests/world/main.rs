@@ -4,6 +4,7 @@ mod cli;
 mod credentials;
 mod egress;
 mod faults;
+mod git_server;
 mod guest;
 mod hostile;
 mod image;

@@ -153,9 +153,9 @@ fn host_requirements(world: &World) {
     assert_eq!(output.stderr.contains("Landlock"), awf_sys::confine::landlock_version() < Some(3));
 
     let awf = world.command(&cloud_hypervisor, "true");
-    let mut without_landlock = world.program("strace");
-    without_landlock.args(["-o/dev/null", "--inject=landlock_create_ruleset:error=EOPNOTSUPP"]);
-    let output = without_landlock.arg(awf.get_program()).args(awf.get_args()).run();
+    let without_landlock =
+        ["strace", "-o/dev/null", "--inject=landlock_create_ruleset:error=EOPNOTSUPP"];
+    let output = world.through(&without_landlock, &awf).run();
     output.exits(1).says("The running kernel does not report Landlock in /sys/kernel/security/lsm");
     world
         .awf()
@@ -226,13 +226,13 @@ fn user_namespaces_unusable(world: &World) {
         mount --bind kernel /proc/sys/kernel",
     );
     let awf = world.command(&[], "touch ran");
-    let mut restricted = world.program("strace");
-    restricted.args([
+    let restricted = [
+        "strace",
         "-fo/dev/null",
         "--trace-path=/proc/self/setgroups",
         "--inject=openat:error=EACCES",
-    ]);
-    let output = restricted.arg(awf.get_program()).args(awf.get_args()).run().exits(1);
+    ];
+    let output = world.through(&restricted, &awf).run().exits(1);
     output
         .says("AppArmor restricts user namespaces")
         .says("sudo -E awf")
@@ -262,7 +262,7 @@ fn settings(world: &World) {
     assert_eq!(directory(&[&file, "--container-workdir=/tmp"]), "/tmp\n");
     world.write("../run.JSON", r#"{"container": {"agentTimeout": "soon"}}"#);
     refused(world, &[&file]).says("container.agentTimeout");
-    refused(world, &["--agent-timeout=0"]);
+    refused(world, &["--agent-timeout=0"]).says("--agent-timeout");
 }
 
 fn bundle_is_reproducible(world: &World) {

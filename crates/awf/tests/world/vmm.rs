@@ -1,5 +1,6 @@
 //! The virtual machine monitors: their confinement, their failures and their documented use.
 
+use crate::faults::guest_process;
 use awf_testkit::{Caller, Case, Run, Runtime, World, repository};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -29,13 +30,8 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-fn vmm_process(world: &World) -> Option<String> {
-    let name = &world.runtime.name()[..4];
-    world
-        .processes()
-        .iter()
-        .find(|process| process.1.starts_with(name))
-        .map(|process| format!("/proc/{}", process.0))
+fn vmm_process(world: &World) -> String {
+    format!("/proc/{}", guest_process(world).unwrap())
 }
 
 /// The value of a cgroup file of the VMM, by its names in version 2 and version 1.
@@ -66,7 +62,7 @@ fn assert_limited(process: &str) {
 fn security_assertions(world: &World) {
     let mut command = world.command(&[], "echo ready; exec sleep 300");
     let live = command.env("OPENAI_API_KEY", "sk-real-key-0123456789").start();
-    let process = vmm_process(world).unwrap();
+    let process = vmm_process(world);
     let status = fs::read_to_string(format!("{process}/status")).unwrap();
     let field = |name: &str| {
         status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t")).unwrap()
@@ -143,8 +139,9 @@ fn delegated_cgroup(world: &World) {
         mkdir -p {group}/session; chown -R {uid} {group}; echo {own} >{group}/session/cgroup.procs"
     ));
     let live = world.command(&[], "echo ready; cat").start();
-    assert_limited(&vmm_process(world).unwrap());
+    assert_limited(&vmm_process(world));
     assert!(!live.finish().ok().stderr.contains("No cgroup"));
+    world.assert_no_residue();
     world.admin(&format!("echo {own} >/sys/fs/cgroup/cgroup.procs; echo $$ >/sys/fs/cgroup/cgroup.procs; rmdir {group}/*/ {group}"));
 }
 
@@ -173,7 +170,7 @@ fn boot_failure(world: &World) {
 
 fn cancelled_while_booting(world: &World) {
     let child = world.command(&[], "sleep 300").spawn().unwrap();
-    awf_testkit::eventually(|| vmm_process(world).ok_or("no VMM yet".into()));
+    awf_testkit::eventually(|| guest_process(world));
     rustix::process::kill_process(rustix::process::Pid::from_child(&child), Signal::TERM).unwrap();
     assert_eq!(child.wait_with_output().unwrap().status.code(), Some(143));
 }
@@ -191,7 +188,7 @@ fn edits_this_repository(world: &World) {
     assert!(world.read("Cargo.toml").contains("version = \"9.9.9\""));
 }
 
-/// Only the required flags, each as two words, and through the real sudo.
+/// Only the required flags and the lab's timeout, each as two words, and through the real sudo.
 fn full_command_line(world: &World) {
     let site = world.network.page("example.com", "Example Domain");
     let uid = world.uid;
@@ -201,10 +198,7 @@ fn full_command_line(world: &World) {
         chmod 440 sudoers; mount --bind sudoers /etc/sudoers",
         world.home.display()
     ));
-    let flags = world
-        .runtime_flags()
-        .into_iter()
-        .filter(|flag| !flag.contains("-vcpus") && !flag.contains("-timeout"));
+    let flags = world.runtime_flags().into_iter().filter(|flag| !flag.contains("-vcpus"));
     let mut sudo = world.program("sudo");
     sudo.arg("-E").arg(&world.awf_path);
     for flag in flags {
@@ -237,7 +231,7 @@ fn config_file(world: &World) {
             "supervisorPath": file("awf-firecracker-supervisor"),
             "vcpuCount": 2,
             "memoryMib": 512,
-            "apiTimeoutMs": 5000,
+            "apiTimeoutMs": 60000,
             "sha256": {
                 "firecracker": world.digest("firecracker"),
                 "jailer": world.digest("jailer"),
@@ -306,8 +300,9 @@ fn setup_and_doctor(world: &World) {
         "{before}"
     );
 
-    let config = world
-        .write(world.home.join(".config/awf/config.json"), r#"{"logging": {"logLevel": "info"}}"#);
+    let settings = r#"{"logging": {"logLevel": "info"},
+        "firecracker": {"apiTimeoutMs": 60000}, "cloudHypervisor": {"apiTimeoutMs": 60000}}"#;
+    let config = world.write(world.home.join(".config/awf/config.json"), settings);
     world
         .awf()
         .args(["setup", runtime, "--bundle"])

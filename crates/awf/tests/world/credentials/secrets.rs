@@ -4,10 +4,10 @@ use super::canary::{BASIC, KEY, assert_swept, guest_sweep};
 use awf_testkit::mock::{Connection, Request, respond};
 use awf_testkit::{Case, Output, Run, World};
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -41,21 +41,7 @@ fn git_backend(root: &Path, request: &Request, to: &mut dyn Connection) -> io::R
     if request.header("authorization") != Some(BASIC) {
         return respond(to, 401, &[("www-authenticate", "Basic realm=\"git\"")], b"");
     }
-    let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
-    let mut git = Command::new("git");
-    git.arg("http-backend").env_clear().env("PATH", "/usr/bin").env("GIT_PROJECT_ROOT", root);
-    git.envs([
-        ("GIT_HTTP_EXPORT_ALL", "1"),
-        ("REMOTE_USER", "guest"),
-        ("REQUEST_METHOD", &request.method),
-        ("PATH_INFO", path),
-        ("QUERY_STRING", query),
-        ("CONTENT_TYPE", request.header("content-type").unwrap_or_default()),
-    ]);
-    let mut git = git.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    git.stdin.take().unwrap().write_all(&request.body)?;
-    to.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n")?;
-    to.write_all(&git.wait_with_output()?.stdout)
+    crate::git_server::http_backend(root, request, to)
 }
 
 fn git_clone_and_push(world: &World) {

@@ -1,12 +1,11 @@
 //! Real clients reach an allowed host and fail on a denied one, with no set-up of their own.
 
 use super::{NO_PROXY, PRELUDE, assert_empty, assert_logged, forbidden};
-use awf_testkit::mock::{Connection, Request, listen, respond};
+use crate::git_server::http_backend;
+use awf_testkit::mock::listen;
 use awf_testkit::{Case, World};
-use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 const CURL: &str = "curl -fsS";
 const PYTHON: &str = "/usr/bin/python3 fetch.py";
@@ -79,24 +78,6 @@ fn repository(world: &World) {
         git init -qb main ../seed; cd ../seed; echo welcome >README; git add .; git commit -qm one
         git clone -q --bare . ../served/app; git -C ../served/app config http.receivepack true";
     world.outside(script).ok();
-}
-
-fn http_backend(root: &Path, request: &Request, to: &mut dyn Connection) -> io::Result<()> {
-    let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
-    let mut git = Command::new("git");
-    git.arg("http-backend").env("GIT_PROJECT_ROOT", root).env("HOME", root);
-    git.envs([("GIT_HTTP_EXPORT_ALL", "1"), ("REQUEST_METHOD", &request.method)]);
-    git.envs([("PATH_INFO", path), ("QUERY_STRING", query)]);
-    git.env("CONTENT_TYPE", request.header("content-type").unwrap_or_default());
-    let owner = std::os::unix::fs::MetadataExt::uid(&root.metadata()?);
-    std::os::unix::process::CommandExt::uid(&mut git, owner);
-    let mut git = git.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    git.stdin.take().unwrap().write_all(&request.body)?;
-    let output = git.wait_with_output()?.stdout;
-    let end = output.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap();
-    let head = String::from_utf8_lossy(&output[..end]);
-    let headers: Vec<_> = head.lines().filter_map(|line| line.split_once(": ")).collect();
-    respond(to, 200, &headers, &output[end + 4..])
 }
 
 fn git_https(world: &World) {

@@ -86,11 +86,8 @@ fn hide(world: &World) {
 
 fn many_files(world: &World) {
     host(world, "for d in $(seq 100); do mkdir $d; (cd $d; seq 1000 | xargs touch); done");
-    let mut limited = world.program("prlimit");
-    limited
-        .arg("--nofile=1024")
-        .arg(&world.awf_path)
-        .args(["--", "find . -type f | wc -l; rm -r 1?"]);
+    let awf = world.command(&[], "find . -type f | wc -l; rm -r 1?");
+    let mut limited = world.through(&["prlimit", "--nofile=1024"], &awf);
     limited.run().ok().prints("100000").says("10010 removed");
     assert_eq!(host(world, "find . -type f | wc -l"), "90000");
 }

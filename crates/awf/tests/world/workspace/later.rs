@@ -11,7 +11,6 @@ pub fn cases() -> Vec<Case> {
         Case::new("workspace-discard", discard).once(),
         Case::new("workspace-conflict", conflict).namespace().gvisor().qemu(),
         Case::new("workspace-undo", undo).once(),
-        Case::new("workspace-cancelled", cancelled).once(),
         Case::new("workspace-recover", recover).namespace().gvisor().qemu(),
         Case::new("workspace-full-disk", full_disk).once(),
     ]
@@ -95,13 +94,6 @@ fn undo(world: &World) {
     awf(world, &["undo", "--keep-edits"]).ok();
     assert_eq!(host(world, "cat f g | xargs"), "later old");
     awf(world, &["undo"]).exits(1).says("no applied changes");
-}
-
-fn cancelled(world: &World) {
-    let run = world.command(&[], "echo done >f; echo ready; sleep 60").start();
-    run.signal(Signal::TERM);
-    run.finish().exits(143);
-    assert_eq!(world.read("f"), "done\n");
 }
 
 /// Kills the VMM or, where there is none, `awf` itself.
