@@ -22,7 +22,7 @@ impl Pinned {
             // With the caller's environment, for its proxy and certificates.
             let mut curl = Command::new(tool::find("curl", "curl")?);
             curl.args(["--fail", "--location", "--proto", "=https", "--connect-timeout", "30"]);
-            curl.args(["--silent", "--show-error"]);
+            curl.args(["--silent", "--show-error", "--speed-time", "60"]);
             tool::run(curl.arg("--output").arg(draft).arg(self.url))?;
             match digest(draft)? {
                 actual if actual == self.sha256 => Ok(()),

@@ -150,7 +150,7 @@ fn density(world: &World) {
     let one = megabytes(world);
     row(
         "Memory of an idle run (PSS)",
-        format!("{one:.1} MB"),
+        format!("{one:.2} MB"),
         "The target: 14 MB",
         one / 14.0,
         "≤ 1×",

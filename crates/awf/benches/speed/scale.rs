@@ -8,6 +8,8 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+const LINEAR: &str = "≤ 10×";
+
 pub fn cases() -> Vec<Case> {
     vec![
         Case::new("scale-rules", rules).once(),
@@ -38,7 +40,13 @@ fn cost(world: &World, command: &mut Command) -> (f64, f64) {
 }
 
 /// Shows the median of five runs at `size`, and of five at a tenth of it between them.
-fn tenfold(world: &World, work: &str, size: usize, mut command: impl FnMut(usize) -> Command) {
+fn tenfold(
+    world: &World,
+    work: &str,
+    size: usize,
+    target: &str,
+    mut command: impl FnMut(usize) -> Command,
+) {
     let mut costs = [Vec::new(), Vec::new()];
     for _ in 0..5 {
         for (costs, size) in costs.iter_mut().zip([size / 10, size]) {
@@ -50,14 +58,17 @@ fn tenfold(world: &World, work: &str, size: usize, mut command: impl FnMut(usize
         let (seconds, megabytes): (Vec<_>, Vec<_>) = costs.into_iter().unzip();
         (Samples::new(seconds, "s"), Samples::new(megabytes, "MB").median())
     });
-    let show = |(time, megabytes): &(Samples, f64)| format!("{time}, {megabytes:.0} MB");
+    let show = |(time, megabytes): &(Samples, f64)| match megabytes {
+        0.0 => time.to_string(),
+        _ => format!("{time}, {megabytes:.0} MB"),
+    };
     let ratio = large.0.median() / small.0.median();
-    row(work, show(&large), format!("A tenth: {}", show(&small)), ratio, "≤ 10×");
+    row(work, show(&large), format!("A tenth: {}", show(&small)), ratio, target);
 }
 
 fn rules(world: &World) {
     world.network.page("ok.test", "");
-    tenfold(world, "100,000 rules, a tenth of them wildcards", 100_000, |count| {
+    tenfold(world, "100,000 rules, a tenth of them wildcards", 100_000, LINEAR, |count| {
         let mut list = "ok.test\n".to_owned();
         for number in 0..count {
             let star = if number % 10 == 0 { "api-*." } else { "" };
@@ -69,7 +80,7 @@ fn rules(world: &World) {
 }
 
 fn logs(world: &World) {
-    tenfold(world, "`awf logs stats`, 1,000,000 lines", 1_000_000, |count| {
+    tenfold(world, "`awf logs stats`, 1,000,000 lines", 1_000_000, LINEAR, |count| {
         let mut log = String::new();
         for number in 0..count {
             let host = format!("host{}.test:443", number % 5000);
@@ -87,24 +98,40 @@ fn logs(world: &World) {
     });
 }
 
+/// How the file system itself copes with the size shows in the same writes without a sandbox.
 fn changes(world: &World) {
-    let afresh = |script: String| {
-        world.outside("rm -rf d ~/.local/state/awf; sync").ok();
-        world.command(&[], &format!("mkdir d; cd d; {script}"))
-    };
-    tenfold(world, "100,000 new files, copied back", 100_000, |count| {
-        afresh(format!(
-            "for d in `seq {}`; do mkdir $d; for f in {{1..100}}; do echo $f >$d/$f; done; done",
-            count / 100
-        ))
-    });
-    tenfold(world, "One new file of 4 GB, copied back", 4000, |megabytes| {
-        afresh(format!("yes | head -c {megabytes}MB >large"))
-    });
+    let files = "for d in `seq $((N / 100))`; do mkdir $d; for f in {1..100}; do echo $f >$d/$f; done; done";
+    let large = "yes | head -c ${N}MB >large";
+    for (work, size, script, copy_back) in [
+        ("100,000 new files, copied back", 100_000, files, "cp -r . ../e; sync -f ."),
+        (
+            "One new file of 4 GB, copied back",
+            4000,
+            large,
+            "cp large pack; sync pack; rm large; cp pack large; sync large",
+        ),
+    ] {
+        let afresh = |size| {
+            world.outside("rm -rf d e ~/.local/state/awf; sync").ok();
+            format!("N={size}; mkdir d; cd d; {script}")
+        };
+        tenfold(world, work, size, LINEAR, |size| world.command(&[], &afresh(size)));
+        tenfold(
+            world,
+            "The same writes and copies, by `cp` without a sandbox",
+            size,
+            "floor",
+            |size| {
+                let mut shell = world.program("bash");
+                shell.args(["-ec", &format!("{}; {copy_back}", afresh(size))]);
+                shell
+            },
+        );
+    }
 }
 
 fn streams(world: &World) {
-    tenfold(world, "1 GB through standard input and output", 1000, |megabytes| {
+    tenfold(world, "1 GB through standard input and output", 1000, LINEAR, |megabytes| {
         let mut shell = world.program("bash");
         let awf = world.awf_path.display();
         shell.args(["-c", &format!("head -c {megabytes}MB /dev/zero | {awf} -- cat")]);
@@ -119,7 +146,7 @@ fn requests(world: &World) {
         ("The same, intercepted", "--ssl-bump", ""),
         ("The same, `--transparent`", "--transparent", "unset https_proxy HTTPS_PROXY;"),
     ] {
-        tenfold(world, work, 2000, |count| {
+        tenfold(world, work, 2000, LINEAR, |count| {
             // Without -k, curl spends its time loading certificates for each connection.
             let script = format!("{before} curl -fsSk 'https://ok.test/[1-{count}]' >/dev/null");
             world.command(&["--allow-domains=ok.test", flag], &script)
