@@ -58,8 +58,8 @@ pub fn wrap(launch: &mut Launch, runsc: &Path, sandbox: &Sandbox<'_>) {
     launch.identity = Identity::NamespaceRoot(view.owner);
     // On the host's kernel the supervisor stays around `runsc`, to see its renames.
     let watch = if sandbox.caller.has_root() { "plain" } else { "renames" };
-    // gVisor has no limit on processes, but each of them takes about four of the host's tasks.
-    let tasks = sandbox.max_processes.saturating_mul(4).saturating_add(OWN_TASKS);
+    // A user namespace escapes gVisor's own limit. Each process takes about eight of the host's tasks.
+    let tasks = sandbox.max_processes.saturating_mul(16).saturating_add(OWN_TASKS);
     let words = format!(
         "around {watch} {tasks} {HOME}/runsc --root={HOME}/state --network=host --ignore-cgroups run --bundle={HOME} {}",
         sandbox.transaction.id()

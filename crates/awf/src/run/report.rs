@@ -31,7 +31,7 @@ pub fn ending(
             if runtime == RuntimeName::Gvisor
                 && matches!(error, Error::Link(awf_protocol::Error::Closed))
             {
-                warn!("One cause is too many processes: gVisor may crash near --pids-limit");
+                warn!("One cause is too many processes: gVisor crashes some way past --pids-limit");
             }
             if !ended.remains.last_words.is_empty() {
                 error!("[{runtime}] The guest's last output:\n{}", ended.remains.last_words);

@@ -144,14 +144,14 @@ fn fork_bomb(world: &World) {
         sh -c 'for _ in 1 2 3 4 5 6 7 8 9; do sleep 300 & done; echo within the limit' >control
         sh -c 'i=0; while [ $((i += 1)) -lt 512 ]; do sleep 300 & done; echo all >bomb' 2>/dev/null
         echo ready; read -r _";
+    let live = world.command(&["--pids-limit=40"], script).start();
+    assert!(world.runtime == Runtime::Gvisor || world.processes().len() < 60);
+    live.signal(Signal::TERM);
+    live.finish().exits(143);
     if world.runtime == Runtime::Gvisor {
-        let output = world.run(&["--pids-limit=20"], script).exits(1);
-        assert!(output.stdout == "ready\n" || output.stderr.contains("--pids-limit"), "{output}");
-    } else {
-        let live = world.command(&["--pids-limit=40"], script).start();
-        assert!(world.processes().len() < 60);
-        live.signal(Signal::TERM);
-        live.finish().exits(143);
+        // Root of a user namespace is past gVisor's own limit, and meets the host's.
+        world.write("script", script);
+        world.run(&["--pids-limit=20"], "rm work control; unshare -r sh script").exits(1);
     }
     assert_eq!([world.read("work"), world.read("control")], ["before\n", "within the limit\n"]);
     assert!(!world.workspace.join("bomb").exists());
