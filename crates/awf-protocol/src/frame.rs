@@ -30,9 +30,10 @@ pub enum Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected, UnexpectedEof};
         match error.kind() {
-            UnexpectedEof | ConnectionReset | BrokenPipe => Self::Closed,
+            // A vsock that a snapshot's restore has reset counts as not connected.
+            UnexpectedEof | ConnectionReset | BrokenPipe | NotConnected => Self::Closed,
             _ => Self::Io(error),
         }
     }

@@ -143,7 +143,12 @@ fn killed_at_random(world: &World) {
 fn any_part_killed_at_random(world: &World) {
     kill_at_random(world, |run, rng| {
         let mut parts = world.processes();
-        parts.retain(|part| part.0.cast_unsigned() != run.id());
+        // gVisor can hang if one of its stubs, which have no command line, is killed.
+        let is_stub = |pid| {
+            std::fs::read(format!("/proc/{pid}/cmdline"))
+                .is_ok_and(|line| line.iter().all(|byte| *byte == 0))
+        };
+        parts.retain(|(pid, _)| pid.cast_unsigned() != run.id() && !is_stub(*pid));
         rng.choice(parts).into_iter().for_each(|(pid, _)| signal(pid, Signal::KILL));
     });
 }
