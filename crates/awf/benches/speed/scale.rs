@@ -39,7 +39,7 @@ fn cost(world: &World, command: &mut Command) -> (f64, f64) {
     (seconds, peak)
 }
 
-/// Shows the median of five runs at `size`, and of five at a tenth of it between them.
+/// Shows the median of three runs at `size`, and of three at a tenth of it between them.
 fn tenfold(
     world: &World,
     work: &str,
@@ -48,7 +48,7 @@ fn tenfold(
     mut command: impl FnMut(usize) -> Command,
 ) {
     let mut costs = [Vec::new(), Vec::new()];
-    for _ in 0..5 {
+    for _ in 0..3 {
         for (costs, size) in costs.iter_mut().zip([size / 10, size]) {
             world.assert_no_residue();
             costs.push(cost(world, &mut command(size)));

@@ -130,9 +130,13 @@ fn metadata_denial(world: &World) {
 
 fn api_proxy_reflect(world: &World) {
     let provider = world.network.page("api.openai.com", "{}");
-    let script = r#"curl -fsS http://172.30.0.30:10000/reflect && env && cat /proc/[0-9]*/cmdline &&
+    let script = r#"curl -fsS http://172.30.0.30:10000/reflect && env && { cat /proc/[0-9]*/cmdline || true; } &&
         curl -fsS -H "Authorization: Bearer $OPENAI_API_KEY" "$OPENAI_BASE_URL/v1/models""#;
-    run(world, &[], script).ok().prints("providers").prints("OPENAI_API_KEY=sk-placeholder");
+    run(world, &[], script)
+        .ok()
+        .prints("providers")
+        .prints("OPENAI_API_KEY=sk-placeholder")
+        .prints("/bin/bash\0-c");
     let seen = provider.requests.take();
     assert_eq!(seen.last().unwrap().header("authorization"), Some(&*format!("Bearer {SECRET}")));
 }
