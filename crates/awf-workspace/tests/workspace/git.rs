@@ -52,6 +52,21 @@ fn refreshing_the_index_is_no_change_no_conflict_and_no_later_edit() {
 }
 
 #[test]
+fn a_cached_tree_cannot_slip_contents_into_the_next_commit() {
+    // Git commits the tree that the index has cached, and shows only its entries.
+    let forge = "echo forged >a; echo 2 >b; git add a b; git write-tree; cp .git/index forged
+        git checkout -q HEAD a; at=$(grep -abo TREE forged | head -1 | cut -d: -f1)
+        head -c $at .git/index >joined; tail -c +$((at + 1)) forged >>joined
+        mv joined .git/index; rm forged";
+    let commit = "git status --porcelain; git commit -qm second; git show HEAD:a";
+    let [control, world] = [(); 2].map(|()| World::repository(""));
+    control.host(forge);
+    assert_eq!(control.host(commit), "A  b\nforged");
+    world.run(forge);
+    assert_eq!(world.host(commit), "A  b\none");
+}
+
+#[test]
 fn both_sides_can_stage_different_files() {
     let world = World::repository("");
     world.race("echo >guest; git add guest", "echo >host; git add host");

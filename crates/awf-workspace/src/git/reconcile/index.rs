@@ -38,7 +38,6 @@ impl Reconciler<'_, '_> {
         let Some(versions) = self.versions(MAX_FILE_BYTES)? else { return Ok(()) };
         let hash_bytes = self.repositories.hash_bytes(self.draft, self.directory);
         let Some(guest) = Index::parse(&versions.guest, hash_bytes) else { return Ok(()) };
-        let mut rewritten = guest.has_offset_table() || guest.is_split();
         let whole = guest.joined(|name| self.as_the_guest_left(name));
         let passes = |index: &Index| index.stays_in_work_tree() || self.draft.is_named(self.path);
         let Some(mut guest) = whole.filter(passes) else {
@@ -59,7 +58,6 @@ impl Reconciler<'_, '_> {
             base.iter_mut()
                 .chain([&mut guest])
                 .for_each(|index| index.unskip_where(host, was_skipped));
-            rewritten = true;
         }
         let is_old =
             |index: &Option<Index>| index.as_ref().is_some_and(|index| index.same_value(&guest));
@@ -71,18 +69,16 @@ impl Reconciler<'_, '_> {
             self.note_stale_files(base, &guest);
         }
         let untouched = self.draft.inputs.base.is_untouched(self.path, versions.stamp.as_ref());
-        let (bytes, conflict) = match (&base, &host) {
-            (Some(base), Some(host)) if !base.same_value(host) => {
-                let (merged, conflict) = Index::merge(base, host, &guest);
-                (merged.to_bytes(), conflict)
-            }
+        let (index, conflict) = match (&base, &host) {
+            (Some(base), Some(host)) if !base.same_value(host) => Index::merge(base, host, &guest),
             _ => {
                 let agrees =
                     untouched || base.zip(host).is_some_and(|(base, host)| base.same_value(&host));
-                (if rewritten { guest.to_bytes() } else { versions.guest }, !agrees)
+                (guest, !agrees)
             }
         };
-        self.rewrite(bytes, versions.stamp, conflict);
+        // Never the guest's own bytes: git would commit a cached tree in them unseen.
+        self.rewrite(index.to_bytes(), versions.stamp, conflict);
         // Git would let the unused file expire. Removed here, it is kept for an undo.
         if let Some(name) = shared_file.filter(|_| !conflict) {
             let path = HostPath(self.directory.join(name));
