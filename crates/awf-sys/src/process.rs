@@ -5,11 +5,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Resource, Signal, WaitId, WaitIdOptions};
 use rustix::thread::UnshareFlags;
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// How long a finished thread may take to leave, on a host that is very busy.
+const THREAD_EXIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct Child(OwnedFd);
@@ -36,8 +40,7 @@ pub fn fork_without<T>(ours: T, body: impl FnOnce() -> u8) -> Result<(Child, T)>
 }
 
 fn clone(namespaces: UnshareFlags, body: impl FnOnce() -> u8) -> Result<Child> {
-    // SAFETY: unsharing the thread group changes nothing. It fails if there is a second thread.
-    checked(unsafe { libc::unshare(libc::CLONE_THREAD) }).to("fork a process that has threads")?;
+    be_alone().to("fork a process that has threads")?;
     let mut pidfd: libc::c_int = -1;
     let flags = u64::from(namespaces.bits() | (libc::CLONE_PIDFD | libc::SIGCHLD).cast_unsigned());
     // SAFETY: without a new stack or CLONE_VM this is `fork`. There is one thread, so the child
@@ -51,6 +54,21 @@ fn clone(namespaces: UnshareFlags, body: impl FnOnce() -> u8) -> Result<Child> {
     }
     // SAFETY: the kernel stored a new descriptor in `pidfd`, which nothing else owns.
     Ok(Child(unsafe { OwnedFd::from_raw_fd(pidfd) }))
+}
+
+/// The kernel counts a thread for a moment after it has been joined, and signals no event when
+/// that ends.
+fn be_alone() -> std::io::Result<()> {
+    let deadline = Instant::now() + THREAD_EXIT;
+    loop {
+        // SAFETY: unsharing the thread group changes nothing. It fails if there is a second thread.
+        match checked(unsafe { libc::unshare(libc::CLONE_THREAD) }) {
+            Err(error) if error.kind() == ErrorKind::InvalidInput && Instant::now() < deadline => {
+                std::thread::yield_now();
+            }
+            alone => return alone.map(drop),
+        }
+    }
 }
 
 fn close_all_but(keep: &[i32]) {

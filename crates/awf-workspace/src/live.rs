@@ -8,19 +8,22 @@ use crate::error::{During, Result};
 use crate::git::{self, Layout};
 use crate::record::{Setup, remove_any};
 use crate::search::{Sight, search};
+use crate::store::Store;
 
 /// The absolute paths that live mode must mount read-only, in the workspace and in its git
 /// directory: hooks, settings, and the files that lead git to them. All of them exist.
 ///
 /// What git would read but is missing is made empty, so that the guest cannot make its own.
 pub fn protected_paths(
+    store: &Store,
     workspace: &Path,
     home: Option<&Path>,
     xdg_config_home: Option<&Path>,
 ) -> Result<Vec<PathBuf>> {
     let global = home.map(|home| git::files_run_globally(home, xdg_config_home));
     let layout = Layout::discover(workspace, None, &mut Vec::new());
-    let mut directories = search(workspace, Sight::Directories(None), |_, _| false)?;
+    let found = search(workspace, Sight::Directories(&store.searches()), &|_, _| false)?;
+    let mut directories = found.git_directories;
     directories.extend(layout.iter().map(|layout| layout.common.clone()));
     let mut paths = Vec::new();
     if workspace.join(".git").is_file() {

@@ -65,12 +65,12 @@ impl Store {
         Ok(Self { root: state_dir.to_owned() })
     }
 
-    /// Makes the run's record. It starts no thread. An interrupted apply or undo in the workspace
+    /// Makes the run's record. It leaves no thread running. An interrupted apply or undo in the workspace
     /// is finished first.
     pub fn begin(&self, begin: Begin) -> Result<Transaction> {
         let notes = self.finish_interrupted(&begin.workspace)?;
         let started = Time::now();
-        let (trees, mut setup) = view::survey(&begin, &self.root.join("searches"))?;
+        let (trees, mut setup) = view::survey(&begin, &self.searches())?;
         setup.notes.extend(notes);
         let directory = self.directory(&begin.run_id)?;
         DirBuilder::new().mode(0o700).create(&directory).during("create", &directory)?;
@@ -164,6 +164,10 @@ impl Store {
             return Err(Error::UnknownRun(run_id.to_owned()));
         }
         Lock::try_take(&directory, PATIENCE)?.ok_or_else(|| Error::Busy(run_id.to_owned()))
+    }
+
+    pub(crate) fn searches(&self) -> PathBuf {
+        self.root.join("searches")
     }
 
     /// Exists while the run writes to its workspace, so that `begin` need not read every record.

@@ -65,16 +65,15 @@ pub(crate) fn survey(begin: &Begin, memory: &Path) -> Result<(Vec<PathBuf>, Setu
 
 /// Adds what `--hide` matches to the hidden paths, and returns the git directories.
 fn hide(begin: &Begin, memory: &Path, hidden: &mut BTreeSet<HostPath>) -> Result<Vec<PathBuf>> {
-    let mut search_with = |root: &Path, flags: &[String]| {
+    let mut search_with = |root: &Path, flags: &[String]| -> Result<_> {
         let patterns = Patterns::from_flags(&begin.workspace, flags)?;
-        let sight =
-            if flags.is_empty() { Sight::Directories(Some(memory)) } else { Sight::Everything };
-        search(root, sight, |path, is_directory| {
-            if !flags.is_empty() && patterns.verdict(path, is_directory) == Some(true) {
-                hidden.insert(path.into());
-            }
+        let sight = if flags.is_empty() { Sight::Directories(memory) } else { Sight::Everything };
+        let found = search(root, sight, &|path, is_directory| {
             hidden.contains(path)
-        })
+                || !flags.is_empty() && patterns.verdict(path, is_directory) == Some(true)
+        })?;
+        hidden.extend(found.hidden.into_iter().map(HostPath));
+        Ok(found.git_directories)
     };
     let git_directories = search_with(&begin.workspace, &begin.hide)?;
     // `--hide logs` does not mean git's reflogs.

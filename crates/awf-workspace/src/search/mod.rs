@@ -1,23 +1,30 @@
 //! Finds every repository in a workspace, so that its credentials can be kept from the guest.
 //!
 //! The launch waits for this, so it lists no directory that holds only files, and none that has
-//! the ctime which an earlier search saw.
+//! the ctime which an earlier search saw. A large tree is shared among threads.
+
+mod memo;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Sender};
 
 use awf_changes::{MAX_DEPTH, Time};
-use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
-use rustix::fs::{self, AtFlags, CWD, FileType, FsWord, Mode, OFlags, RawDir};
-use serde::{Deserialize, Serialize};
+use rayon_core::{Scope, ThreadBuilder, ThreadPoolBuilder};
+use rustix::fs::{self, AtFlags, FileType, FsWord, Mode, OFlags, RawDir};
+use rustix::io::Errno;
 use serde_bytes::ByteBuf;
 
 use crate::error::{During, Result};
 use crate::git;
+use crate::path::{bytes, from_bytes};
+use memo::{Listing, Memo};
 
 /// On ext4, XFS and tmpfs, a directory has two links and one more for each subdirectory.
 const COUNT_SUBDIRECTORIES: [FsWord; 3] = [0xef53, 0x5846_5342, 0x0102_1994];
@@ -25,112 +32,131 @@ const COUNT_SUBDIRECTORIES: [FsWord; 3] = [0xef53, 0x5846_5342, 0x0102_1994];
 const BTRFS: FsWord = 0x9123_683e;
 /// A directory could change again within the clock tick of its last change, and keep its ctime.
 const SETTLING_SECONDS: i64 = 2;
-/// A search of fewer directories is not worth remembering.
-const REMEMBERED_FROM: usize = 100;
-/// Workspaces share this many files of memory. One that finds another's there merely searches.
-const SLOTS: u8 = 64;
+/// A search of fewer directories is worth neither threads nor remembering.
+const LARGE: usize = 100;
+const MAX_THREADS: usize = 8;
 
 /// Which entries a search shows to its caller.
 #[derive(Clone, Copy)]
 pub(crate) enum Sight<'a> {
-    /// With a directory in which searches are remembered, if any.
-    Directories(Option<&'a Path>),
+    /// With the directory in which searches are remembered.
+    Directories(&'a Path),
     Everything,
 }
 
-/// What a search saw in one directory.
-#[derive(Default, Serialize, Deserialize)]
-struct Listing {
-    /// The device, inode and ctime for which the rest holds.
-    stamp: Option<(u64, u64, Time)>,
-    /// It has an entry named `.git` or `HEAD`.
-    is_suspect: bool,
-    below: Vec<(ByteBuf, Listing)>,
+#[derive(Default)]
+pub(crate) struct Found {
+    pub git_directories: Vec<PathBuf>,
+    pub hidden: Vec<PathBuf>,
 }
 
 /// The git directories at or below `root`. It enters no `.git`, nor what `is_hidden` picks, given
-/// a path and whether it is a directory.
+/// a path and whether it is a directory. Its threads have finished when it returns.
 pub(crate) fn search(
     root: &Path,
     sight: Sight<'_>,
-    is_hidden: impl FnMut(&Path, bool) -> bool,
-) -> Result<Vec<PathBuf>> {
+    is_hidden: &(dyn Fn(&Path, bool) -> bool + Sync),
+) -> Result<Found> {
     let directory = fs::open(root, OFlags::CLOEXEC, Mode::empty()).during("list", root)?;
     let kind = fs::fstatfs(&directory).during("look at", root)?.f_type;
     let device = fs::fstat(&directory).during("look at", root)?.st_dev;
-    let (shows_files, counts) =
-        (matches!(sight, Sight::Everything), COUNT_SUBDIRECTORIES.contains(&kind));
-    let mut search = Search {
+    let memo = match sight {
+        Sight::Directories(memory) => Some(Memo::of(root, memory)),
+        Sight::Everything => None,
+    };
+    let (shows_files, counts) = (memo.is_none(), COUNT_SUBDIRECTORIES.contains(&kind));
+    let ((git_directories, found), (hidden, picked)) = (mpsc::channel(), mpsc::channel());
+    let search = Search {
+        root: directory,
+        prefix: bytes(&root.join("")).len(),
         is_hidden,
         shows_files,
         known_device: (!shows_files && (counts || kind == BTRFS)).then_some(device),
         counts,
         settled_before: Time::now().seconds - SETTLING_SECONDS,
-        buffer: Box::new_uninit_slice(32 << 10),
-        visited: 0,
-        has_learnt: false,
-        found: Vec::new(),
+        has_learnt: AtomicBool::new(false),
+        too_deep: OnceLock::new(),
+        git_directories,
+        hidden,
     };
-    let slot = digest(&SHA256, root.as_os_str().as_bytes()).as_ref()[0] % SLOTS;
-    let memo = match sight {
-        Sight::Directories(memory) => memory.map(|memory| memory.join(slot.to_string())),
-        Sight::Everything => None,
-    };
-    let mut listing = memo.as_deref().and_then(recall).unwrap_or_default();
-    search.visit(CWD, root, root, 0, &mut listing);
-    if let Some(memo) = memo.filter(|_| search.has_learnt && search.visited >= REMEMBERED_FROM)
-        && let Ok(bytes) = postcard::to_stdvec(&listing)
-    {
-        // Without the memo, the next run only takes longer.
-        let _ = std::fs::write(memo, [digest(&SHA256, &bytes).as_ref(), &bytes].concat());
+    let mut listing = memo.as_ref().and_then(Memo::recall).unwrap_or_default();
+    let is_large = search.run(Place { path: root.to_owned(), depth: 0, listing: &mut listing });
+    if let Some(path) = search.too_deep.get().filter(|_| shows_files) {
+        return Err(Errno::NAMETOOLONG).during("look for files to hide in", path);
     }
-    Ok(search.found)
+    if let Some(memo) = memo.filter(|_| is_large && search.has_learnt.into_inner()) {
+        memo.keep(&listing);
+    }
+    let mut git_directories: Vec<_> = found.try_iter().collect();
+    git_directories.sort();
+    Ok(Found { git_directories, hidden: picked.try_iter().collect() })
 }
 
-/// The digest refuses what a crash, or another run, has half written.
-fn recall(memo: &Path) -> Option<Listing> {
-    let file = std::fs::read(memo).ok()?;
-    let (sum, bytes) = file.split_at_checked(SHA256_OUTPUT_LEN)?;
-    (digest(&SHA256, bytes).as_ref() == sum).then(|| postcard::from_bytes(bytes).ok())?
+/// A directory that is still to be visited.
+struct Place<'a> {
+    path: PathBuf,
+    depth: usize,
+    listing: &'a mut Listing,
 }
 
-struct Search<F> {
-    is_hidden: F,
+struct Search<'a> {
+    root: OwnedFd,
+    /// How many bytes of each path lead to the root.
+    prefix: usize,
+    is_hidden: &'a (dyn Fn(&Path, bool) -> bool + Sync),
     shows_files: bool,
     /// Where a directory's ctime can be relied on, and with `counts` its number of links.
     known_device: Option<u64>,
     counts: bool,
     settled_before: i64,
-    buffer: Box<[MaybeUninit<u8>]>,
-    visited: usize,
-    has_learnt: bool,
-    found: Vec<PathBuf>,
+    has_learnt: AtomicBool,
+    too_deep: OnceLock<PathBuf>,
+    git_directories: Sender<PathBuf>,
+    hidden: Sender<PathBuf>,
 }
 
-impl<F: FnMut(&Path, bool) -> bool> Search<F> {
-    fn visit(
-        &mut self,
-        parent: BorrowedFd<'_>,
-        name: &Path,
-        path: &Path,
-        depth: usize,
-        listing: &mut Listing,
+impl Search<'_> {
+    /// Returns whether the tree is large.
+    fn run(&self, root: Place<'_>) -> bool {
+        let (mut pending, mut visited) = (vec![root], 0);
+        while let Some(place) = pending.pop() {
+            self.visit(place, &mut |below| pending.push(below));
+            visited += 1;
+            if visited == LARGE {
+                self.share(&mut pending);
+            }
+        }
+        visited >= LARGE
+    }
+
+    /// If no threads can be started, the places stay pending.
+    fn share(&self, pending: &mut Vec<Place<'_>>) {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let pool = ThreadPoolBuilder::new().num_threads(threads.min(MAX_THREADS));
+        let _ = pool.build_scoped(ThreadBuilder::run, |pool| {
+            pool.scope(|scope| pending.drain(..).for_each(|place| self.spawn(scope, place)));
+        });
+    }
+
+    fn spawn<'s, 'l: 's>(&'s self, scope: &Scope<'s>, place: Place<'l>) {
+        scope.spawn(move |scope| self.visit(place, &mut |below| self.spawn(scope, below)));
+    }
+
+    fn visit<'l>(
+        &self,
+        Place { path, depth, listing }: Place<'l>,
+        then: &mut dyn FnMut(Place<'l>),
     ) {
-        self.visited += 1;
-        let stat = |name: &Path| fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        let name = from_bytes(bytes(&path).get(self.prefix..).unwrap_or(b"."));
+        let stat = |name: &Path| fs::statat(&self.root, name, AtFlags::SYMLINK_NOFOLLOW).ok();
         let known =
             self.known_device.and_then(|device| stat(name).filter(|it| it.st_dev == device));
         let stamp =
             known.map(|it| (it.st_dev, it.st_ino, Time::new(it.st_ctime, it.st_ctime_nsec)));
-        let is_stale = stamp.is_none() || stamp != listing.stamp;
-        let is_leaf = self.counts && known.is_some_and(|it| it.st_nlink == 2);
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let has_more = !is_leaf && (is_stale || !listing.below.is_empty()) && depth <= MAX_DEPTH;
-        let directory =
-            has_more.then(|| fs::openat(parent, name, flags, Mode::empty()).ok()).flatten();
-        if is_stale {
-            let is_whole = match &directory {
-                Some(directory) => self.list(directory.as_fd(), path, listing),
+        if stamp.is_none() || stamp != listing.stamp {
+            let is_leaf = self.counts && known.is_some_and(|it| it.st_nlink == 2);
+            let is_whole = match (!is_leaf).then(|| self.open(name, depth)).flatten() {
+                Some(directory) => self.list(&directory, &path, listing),
                 None => {
                     // A repository's own directories may be symlinks.
                     let is_suspect = !is_leaf || stat(&name.join("HEAD")).is_some();
@@ -139,25 +165,36 @@ impl<F: FnMut(&Path, bool) -> bool> Search<F> {
                 }
             };
             listing.stamp = stamp.filter(|it| is_whole && it.2.seconds < self.settled_before);
-            self.has_learnt |= listing.stamp.is_some();
+            if listing.stamp.is_some() {
+                self.has_learnt.store(true, Ordering::Relaxed);
+            }
         }
         if listing.is_suspect {
-            self.examine(path);
+            self.examine(&path);
         }
-        let Some(directory) = directory else { return };
         for (name, listing) in &mut listing.below {
-            let name = Path::new(OsStr::from_bytes(name));
-            let path = path.join(name);
-            if !(self.is_hidden)(&path, true) && name != ".git" {
-                self.visit(directory.as_fd(), name, &path, depth + 1, listing);
+            let path = path.join(from_bytes(name));
+            if !self.hides(&path, true) && **name != *b".git" {
+                then(Place { path, depth: depth + 1, listing });
             }
         }
     }
 
+    fn open(&self, name: &Path, depth: usize) -> Option<OwnedFd> {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let opened = fs::openat(&self.root, name, flags, Mode::empty());
+        if depth > MAX_DEPTH || matches!(opened, Err(Errno::NAMETOOLONG)) {
+            self.too_deep.get_or_init(|| name.components().take(3).collect());
+            return None;
+        }
+        opened.ok()
+    }
+
     /// Keeps what is known of the subdirectories, and says whether it read to the end.
-    fn list(&mut self, directory: BorrowedFd<'_>, path: &Path, listing: &mut Listing) -> bool {
+    fn list(&self, directory: &OwnedFd, path: &Path, listing: &mut Listing) -> bool {
         let mut earlier: HashMap<_, _> = std::mem::take(listing).below.into_iter().collect();
-        let mut entries = RawDir::new(directory, &mut self.buffer);
+        let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+        let mut entries = RawDir::new(directory, &mut buffer);
         while let Some(entry) = entries.next() {
             let Ok(entry) = entry else { return false };
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -172,19 +209,31 @@ impl<F: FnMut(&Path, bool) -> bool> Search<F> {
                 let known = earlier.remove(&name).unwrap_or_default();
                 listing.below.push((name, known));
             } else if !is_directory && self.shows_files {
-                (self.is_hidden)(&path.join(name), false);
+                self.hides(&path.join(name), false);
             }
         }
         true
     }
 
-    fn examine(&mut self, path: &Path) {
+    fn hides(&self, path: &Path, is_directory: bool) -> bool {
+        let is_hidden = (self.is_hidden)(path, is_directory);
+        if is_hidden {
+            report(&self.hidden, path);
+        }
+        is_hidden
+    }
+
+    fn examine(&self, path: &Path) {
         let dot_git = path.join(".git");
         if dot_git.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-            self.found.push(dot_git);
+            report(&self.git_directories, &dot_git);
         }
         if git::is_git(path) {
-            self.found.push(path.to_owned());
+            report(&self.git_directories, path);
         }
     }
+}
+
+fn report(list: &Sender<PathBuf>, path: &Path) {
+    list.send(path.to_owned()).expect("the lists outlive the search");
 }

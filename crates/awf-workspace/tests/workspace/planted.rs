@@ -223,7 +223,10 @@ fn live_mode_protects_hooks_and_settings() {
     let expected =
         [".git/config", ".git/hooks", "deep/sub/.git/config", "deep/sub/.git/hooks", "s"]
             .map(|name| world.path(name));
-    assert_eq!(awf_workspace::protected_paths(&world.workspace, None, None).unwrap(), expected);
+    assert_eq!(
+        awf_workspace::protected_paths(&world.store, &world.workspace, None, None).unwrap(),
+        expected
+    );
 }
 
 #[test]
@@ -269,7 +272,8 @@ fn what_global_settings_and_paths_from_home_run_is_withheld() {
     ));
     assert_eq!(world.run("echo 1 >s/pre-commit; echo 2 >a").withheld, []);
     let (home, xdg) = (world.outside("home"), world.outside("xdg"));
-    let live = awf_workspace::protected_paths(&world.workspace, Some(&home), Some(&xdg));
+    let live =
+        awf_workspace::protected_paths(&world.store, &world.workspace, Some(&home), Some(&xdg));
     assert!(live.unwrap().contains(&world.path("s")));
     let begin = Begin { xdg_config_home: Some(xdg), ..world.begin() };
     let outcome = world.guest_with(begin, "echo 2 >s/pre-commit").finish(CopyBack::Apply);

@@ -91,6 +91,31 @@ fn a_repository_is_shielded_however_deep_it_lies() {
 }
 
 #[test]
+fn every_repository_and_hidden_file_of_a_wide_tree_is_found() {
+    let world = World::new(&format!(
+        "git init -q --bare --template= ../r; git -C ../r remote add origin {LOGIN}
+         for n in `seq 150`; do mkdir -p $n/a/b; cp -r ../r $n/a/b; echo {LOGIN} >$n/a/k.pem; done"
+    ));
+    let count = format!("grep -rlF {LOGIN} . | wc -l");
+    let hiding = Begin { hide: vec!["*.pem".into()], ..world.begin() };
+    assert_eq!((world.host(&count), world.guest(&count).output), ("300".into(), "150".into()));
+    assert_eq!(world.guest_with(hiding, &count).output, "0");
+}
+
+#[test]
+fn hiding_is_refused_where_the_search_cannot_reach() {
+    for (name, fits, too_many) in [("d".to_owned(), 256, 257), ("d".repeat(200), 15, 21)] {
+        let begin = |levels: usize| {
+            let world = World::new(&format!("mkdir -p {}", format!("{name}/").repeat(levels)));
+            assert!(world.store.begin(world.begin()).is_ok());
+            world.store.begin(Begin { hide: vec!["*.pem".into()], ..world.begin() }).err()
+        };
+        assert!(begin(fits).is_none());
+        assert!(begin(too_many).unwrap().to_string().contains("look for files to hide in"));
+    }
+}
+
+#[test]
 fn a_remembered_search_misses_no_new_repository() {
     let world =
         World::new("for n in `seq 60`; do mkdir -p $n/a/b; done; git init -q 1/a/b/old; sleep 3.1");

@@ -101,9 +101,11 @@ impl Prepared {
         let view = runtime.shows_host_tools().then(survey);
         let is_live = options.workspace.mode == Some(workspace::Mode::Live);
         let xdg = host.variable("XDG_CONFIG_HOME").map(Path::new);
-        let protect = || awf_workspace::protected_paths(&places.workspace, Some(home), xdg);
+        let store = host.store()?;
+        let protect = || awf_workspace::protected_paths(&store, &places.workspace, Some(home), xdg);
         let live = is_live.then(protect).transpose()?;
-        let transaction = begin(host, options, command, &places, view.as_ref(), &credentials)?;
+        let begin = begin(host, options, command, &places, view.as_ref(), &credentials)?;
+        let transaction = store.begin(begin)?;
 
         let record_logs = transaction.dir().join("logs");
         config.logs_dir = places.logs_dir.clone().unwrap_or_else(|| record_logs.clone());
@@ -208,11 +210,11 @@ fn begin(
     places: &Places,
     view: Option<&HostView>,
     credentials: &Credentials,
-) -> Result<Transaction> {
+) -> Result<Begin> {
     let mut id = [0; 6];
     rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())?;
     let inside = places.masked.iter().filter_map(|dir| dir.strip_prefix(&places.workspace).ok());
-    Ok(host.store()?.begin(Begin {
+    Ok(Begin {
         run_id: hex::encode(id),
         workspace: places.workspace.clone(),
         command: command
@@ -226,7 +228,7 @@ fn begin(
         home: Some(host.caller.home.clone()),
         xdg_config_home: host.variable("XDG_CONFIG_HOME").map(Into::into),
         ..options.workspace.begin()?
-    })?)
+    })
 }
 
 /// The job, with its environment still empty.
