@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use awf_changes::data_ranges;
 
@@ -18,14 +18,14 @@ const CHUNK_BYTES: u64 = 128 * 1024;
 /// The trees of a run together with the contents that its record holds.
 pub(crate) struct Files {
     pub trees: Trees,
-    pack: Rc<File>,
+    pack: Arc<File>,
     kept: PathBuf,
 }
 
 /// The bytes of one file, with its holes.
 pub(crate) enum Content<'a> {
     Memory(&'a [u8]),
-    Disk { file: Rc<File>, size: u64, extents: Vec<Extent> },
+    Disk { file: Arc<File>, size: u64, extents: Vec<Extent> },
 }
 
 impl Files {
@@ -33,7 +33,7 @@ impl Files {
         let pack = record.path(Part::Pack);
         Ok(Self {
             trees: record.trees()?,
-            pack: Rc::new(File::open(&pack).during("open", &pack)?),
+            pack: Arc::new(File::open(&pack).during("open", &pack)?),
             kept: record.path(Part::Kept),
         })
     }
@@ -104,7 +104,7 @@ impl Content<'_> {
             length: range.end - range.start,
             stored_at: range.start,
         });
-        Ok(Self::Disk { extents: extents.collect(), file: Rc::new(file), size })
+        Ok(Self::Disk { extents: extents.collect(), file: Arc::new(file), size })
     }
 
     fn size(&self) -> u64 {

@@ -30,6 +30,7 @@ mod run;
 mod search;
 mod store;
 mod text;
+mod threads;
 mod transaction;
 mod trees;
 mod view;

@@ -1,5 +1,6 @@
 //! From a change set to the workspace: [`plan`] decides, [`journal`] remembers, [`write`] acts.
 
+mod create;
 pub(crate) mod journal;
 pub(crate) mod merge;
 pub(crate) mod plan;

@@ -1,25 +1,25 @@
-//! The only code that writes to the trees.
+//! With [`super::create`], the only code that writes to the trees.
 //!
 //! A file or symlink is built under a temporary name and renamed into place, so that a path
-//! always holds one whole version. The version that it replaces is kept first. A file that
-//! replaces nothing is built without a name and then linked, which costs a third less.
+//! always holds one whole version. The version that it replaces is kept first.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use awf_changes::{Attributes, Time};
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps};
+use awf_changes::Attributes;
+use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
+use super::create::{NewFile, create, fill, times};
 use super::{Role, Step};
 use crate::content::Files;
 use crate::error::{During, Error, Result};
-use crate::node::{Blob, DIRECTORY_BITS, FILE_BITS, Kind, Node, Stamp, is_directory};
+use crate::node::{Blob, DIRECTORY_BITS, Kind, Node, Stamp, is_directory};
 use crate::path::{HostPath, PathMap};
 use crate::trees::Trees;
 
@@ -36,8 +36,6 @@ pub(crate) struct Writer<'a> {
     /// Where the first name of each group of hard links was written.
     linked: HashMap<usize, PathBuf>,
     syncs: usize,
-    /// False once a filesystem has refused to make or link a file without a name.
-    tries_unnamed: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -49,7 +47,6 @@ impl<'a> Writer<'a> {
             is_root: rustix::process::geteuid().is_root(),
             linked: HashMap::new(),
             syncs: 0,
-            tries_unnamed: true,
         }
     }
 
@@ -65,19 +62,17 @@ impl<'a> Writer<'a> {
         self.open_up(directories.map(|(path, _)| path));
         self.keep(steps)?;
         for role in [Role::Object, Role::PackedRefs] {
-            for (path, step) in steps.iter().filter(|(_, step)| is_early(step) && step.role == role)
-            {
-                self.place(path, step, step.stamp)?;
-            }
+            let early = steps.iter().filter(|(_, step)| is_early(step) && step.role == role);
+            self.place_all(early.map(|(path, step)| (&**path, step, step.stamp)))?;
         }
         for (path, step) in steps.iter().rev().filter(|(_, step)| !is_early(step)) {
             if let Some(stamp) = step.stamp.filter(|_| is_replaced_whole(step)) {
                 self.remove(path, step, stamp)?;
             }
         }
-        for (path, step) in steps.iter().filter(|(_, step)| !is_early(step)) {
-            self.place(path, step, step.stamp.filter(|_| !is_replaced_whole(step)))?;
-        }
+        let replaced = |step: &Step| step.stamp.filter(|_| !is_replaced_whole(step));
+        let late = steps.iter().filter(|(_, step)| !is_early(step));
+        self.place_all(late.map(|(path, step)| (&**path, step, replaced(step))))?;
         for (path, step) in steps.iter().rev() {
             if let Some(Node::Directory(attributes)) = step.after {
                 self.finish_directory(path, attributes, step.is_visible())?;
@@ -184,6 +179,33 @@ impl<'a> Writer<'a> {
         })
     }
 
+    /// Directories come first, then new files, then all that may refer to those.
+    fn place_all<'s>(
+        &mut self,
+        steps: impl Iterator<Item = (&'s Path, &'s Step, Option<Stamp>)> + Clone,
+    ) -> Result<()> {
+        let mut new = Vec::new();
+        for (path, step, replaced) in steps.clone() {
+            match step.after {
+                Some(Node::Directory(_)) => self.place(path, step, replaced)?,
+                Some(Node::File { .. }) if replaced.is_none() => {
+                    new.push(NewFile { path, step, is_written: false });
+                }
+                _ => {}
+            }
+        }
+        create(self.files, &mut new, self.is_root)?;
+        let mut written = new.iter().map(|file| file.is_written);
+        for (path, step, replaced) in steps {
+            match step.after {
+                Some(Node::Directory(_)) => {}
+                Some(Node::File { .. }) if replaced.is_none() && written.next() == Some(true) => {}
+                _ => self.place(path, step, replaced)?,
+            }
+        }
+        Ok(())
+    }
+
     /// Writes `step.after` over the entry with the stamp `replaced`, or where there is none.
     fn place(&mut self, path: &Path, step: &Step, replaced: Option<Stamp>) -> Result<()> {
         let node = match &step.after {
@@ -199,9 +221,6 @@ impl<'a> Writer<'a> {
             return self
                 .make_directory(&parent, name, path, attributes.mode)
                 .during("create", path);
-        }
-        if replaced.is_none() && !step.role.is_locked() && self.create(&parent, name, path, node)? {
-            return Ok(());
         }
         let placed =
             self.build(&parent, path, node, replaced.is_some()).during("write", path).and_then(
@@ -226,33 +245,6 @@ impl<'a> Writer<'a> {
             Err(Errno::EXIST) => Ok(()),
             made => made.map_err(io::Error::from).and_then(|()| self.give_away(parent, name, path)),
         }
-    }
-
-    /// Tries to write a new file without the temporary name, and says whether it did.
-    fn create(&mut self, parent: &OwnedFd, name: &OsStr, path: &Path, node: &Node) -> Result<bool> {
-        let Node::File { attributes, size, blob: blob @ Blob::Packed { link_group: None, .. } } =
-            node
-        else {
-            return Ok(false);
-        };
-        let flags = OFlags::WRONLY | OFlags::TMPFILE | OFlags::CLOEXEC;
-        if self.tries_unnamed
-            && let Ok(file) =
-                fs::openat(parent, ".", flags, Mode::RUSR | Mode::WUSR).map(File::from)
-        {
-            self.fill(&file, path, *size, blob, *attributes).during("write", path)?;
-            if self.is_root {
-                let (user, group) = self.trees.owner(path).during("write", path)?;
-                fs::fchown(&file, Some(user), Some(group)).during("write", path)?;
-            }
-            match give_name(&file, parent, name) {
-                Ok(()) => return Ok(true),
-                Err(Errno::EXIST) => return Err(Error::EditedMeanwhile(path.to_owned())),
-                Err(_) => {}
-            }
-        }
-        self.tries_unnamed = false;
-        Ok(false)
     }
 
     /// Makes the file or symlink under the temporary name.
@@ -310,20 +302,7 @@ impl<'a> Writer<'a> {
     ) -> io::Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(fs::openat(parent, &self.temporary, flags, Mode::RUSR | Mode::WUSR)?);
-        self.fill(&file, path, size, blob, attributes).map(|()| file)
-    }
-
-    fn fill(
-        &self,
-        file: &File,
-        path: &Path,
-        size: u64,
-        blob: &Blob,
-        attributes: Attributes,
-    ) -> io::Result<()> {
-        self.files.content(path, size, blob)?.copy_to(file)?;
-        fs::fchmod(file, Mode::from_raw_mode(attributes.mode & FILE_BITS))?;
-        Ok(fs::futimens(file, &times(attributes.mtime))?)
+        fill(self.files, &file, path, size, blob, attributes).map(|()| file)
     }
 
     fn rename(
@@ -439,17 +418,6 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn give_name(file: &File, parent: &OwnedFd, name: &OsStr) -> Result<(), Errno> {
-    match fs::linkat(file, "", parent, name, AtFlags::EMPTY_PATH) {
-        // Before Linux 6.10, only root may link a descriptor itself.
-        Err(Errno::NOENT) => {
-            let link = format!("/proc/self/fd/{}", file.as_raw_fd());
-            fs::linkat(fs::CWD, link, parent, name, AtFlags::SYMLINK_FOLLOW)
-        }
-        linked => linked,
-    }
-}
-
 fn lock_path(path: &Path) -> PathBuf {
     path.with_added_extension("lock")
 }
@@ -457,11 +425,4 @@ fn lock_path(path: &Path) -> PathBuf {
 fn open_or_create(directory: &Path) -> io::Result<File> {
     std::fs::create_dir_all(directory)?;
     File::open(directory)
-}
-
-fn times(mtime: Time) -> Timestamps {
-    Timestamps {
-        last_access: Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
-        last_modification: Timespec { tv_sec: mtime.seconds, tv_nsec: mtime.nanos.into() },
-    }
 }

@@ -16,14 +16,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 
 use awf_changes::{MAX_DEPTH, Time};
-use rayon_core::{Scope, ThreadBuilder, ThreadPoolBuilder};
+use rayon_core::Scope;
 use rustix::fs::{self, AtFlags, FileType, FsWord, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use serde_bytes::ByteBuf;
 
 use crate::error::{During, Result};
-use crate::git;
 use crate::path::{bytes, from_bytes};
+use crate::{git, threads};
 use memo::{Listing, Memo};
 
 /// On ext4, XFS and tmpfs, a directory has two links and one more for each subdirectory.
@@ -34,7 +34,6 @@ const BTRFS: FsWord = 0x9123_683e;
 const SETTLING_SECONDS: i64 = 2;
 /// A search of fewer directories is worth neither threads nor remembering.
 const LARGE: usize = 100;
-const MAX_THREADS: usize = 8;
 
 /// Which entries a search shows to its caller.
 #[derive(Clone, Copy)]
@@ -123,19 +122,10 @@ impl Search<'_> {
             self.visit(place, &mut |below| pending.push(below));
             visited += 1;
             if visited == LARGE {
-                self.share(&mut pending);
+                threads::share(|scope| pending.drain(..).for_each(|it| self.spawn(scope, it)));
             }
         }
         visited >= LARGE
-    }
-
-    /// If no threads can be started, the places stay pending.
-    fn share(&self, pending: &mut Vec<Place<'_>>) {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let pool = ThreadPoolBuilder::new().num_threads(threads.min(MAX_THREADS));
-        let _ = pool.build_scoped(ThreadBuilder::run, |pool| {
-            pool.scope(|scope| pending.drain(..).for_each(|place| self.spawn(scope, place)));
-        });
     }
 
     fn spawn<'s, 'l: 's>(&'s self, scope: &Scope<'s>, place: Place<'l>) {

@@ -146,6 +146,25 @@ fn a_disk_that_stays_full_loses_nothing() {
 }
 
 #[test]
+fn many_new_files_survive_a_fault_on_any_thread() {
+    if act_as_victim() {
+        return;
+    }
+    let many = "for d in 1 2 3; do mkdir $d; for f in `seq 300`; do echo $d $f >$d/$f; done; done";
+    let (expected, listing) = (World::new(many), "grep -r . | sort");
+    for (fault, status) in [("signal=KILL", Status::Interrupted), ("error=ENOSPC", Status::Review)]
+    {
+        let world = World::new("");
+        world.guest(many).finish(CopyBack::Review);
+        assert!(inject(&world, "fchmod", fault, "100"));
+        assert_eq!(world.latest().status, status);
+        assert_eq!(world.host("ls -A").is_empty(), status != Status::Interrupted);
+        world.apply(&[], None);
+        assert_eq!(world.host(listing), expected.host(listing));
+    }
+}
+
+#[test]
 fn the_next_run_finishes_an_interrupted_apply() {
     if act_as_victim() {
         return;
