@@ -11,6 +11,7 @@ use crate::host::{self, Check};
 use awf_sys::caller::Caller;
 use awf_sys::kvm::TimestampCounter;
 use std::path::Path;
+use std::thread;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -105,29 +106,16 @@ impl VirtualMachine {
         let mke2fs = problems.check(tool("mke2fs", "e2fsprogs"));
         let mkfs_erofs = problems.check(tool("mkfs.erofs", "erofs-utils"));
 
-        let mut program = |declared, product, pin| {
-            problems.check(verifier.verify_program(declared, product, pin))
-        };
-        let vmm: Option<Box<dyn Vmm>> = match &settings.engine {
-            Engine::Firecracker { binary, jailer } => {
-                let binary = program(binary, "Firecracker", firecracker::VERSION);
-                let jailer = program(jailer, "The Firecracker jailer", firecracker::VERSION);
-                binary
-                    .zip(jailer)
-                    .map(|(binary, jailer)| Box::new(Firecracker { binary, jailer }) as _)
-            }
-            Engine::CloudHypervisor { binary } => {
-                let binary = program(binary, "Cloud Hypervisor", cloud_hypervisor::VERSION);
-                binary.map(|binary| Box::new(CloudHypervisor { binary }) as _)
-            }
-            &Engine::Qemu(accelerator) => {
-                let binary = problems.check(tool("qemu-system-x86_64", "qemu-system-x86"));
-                binary.map(|binary| Box::new(Qemu { binary, accelerator, counter }) as _)
-            }
-        };
+        // The root image is the largest artifact, so it is hashed beside the others.
+        let (vmm, kernel, rootfs, supervisor) = thread::scope(|scope| {
+            let verify = |declared| verifier.verify(declared, READ);
+            let rootfs = scope.spawn(|| verifier.verify(&settings.rootfs, READ));
+            let vmm = find_vmm(&settings.engine, verifier, untrusted, counter, &mut problems);
+            let [kernel, supervisor] = [&settings.kernel, &settings.supervisor].map(verify);
+            (vmm, kernel, rootfs.join().expect("verifying does not panic"), supervisor)
+        });
         let [kernel, rootfs, supervisor] =
-            [&settings.kernel, &settings.rootfs, &settings.supervisor]
-                .map(|declared| problems.check(verifier.verify(declared, READ)));
+            [kernel, rootfs, supervisor].map(|it| problems.check(it));
         let assemble = || {
             Some(Self {
                 vmm: vmm?,
@@ -144,4 +132,35 @@ impl VirtualMachine {
         };
         problems.or_value(assemble())
     }
+}
+
+fn find_vmm(
+    engine: &Engine,
+    verifier: &Verifier<'_>,
+    untrusted: &Path,
+    counter: TimestampCounter,
+    problems: &mut Problems,
+) -> Option<Box<dyn Vmm>> {
+    let mut program =
+        |declared, product, pin| problems.check(verifier.verify_program(declared, product, pin));
+    Some(match engine {
+        Engine::Firecracker { binary, jailer } => {
+            let binary = program(binary, "Firecracker", firecracker::VERSION);
+            let jailer = program(jailer, "The Firecracker jailer", firecracker::VERSION);
+            Box::new(Firecracker { binary: binary?, jailer: jailer? })
+        }
+        Engine::CloudHypervisor { binary } => {
+            let binary = program(binary, "Cloud Hypervisor", cloud_hypervisor::VERSION)?;
+            Box::new(CloudHypervisor { binary })
+        }
+        &Engine::Qemu(accelerator) => {
+            let found = host::find_tool(
+                "qemu-system-x86_64",
+                "qemu-system-x86",
+                verifier.caller,
+                untrusted,
+            );
+            Box::new(Qemu { binary: problems.check(found)?, accelerator, counter })
+        }
+    })
 }
