@@ -1,10 +1,10 @@
-//! A client for a VMM's HTTP API. A guest may have taken the VMM over, so replies are bounded.
+//! A client for a VMM's API. A guest may have taken the VMM over, so replies are bounded.
 
 use crate::{Error, Result};
 use awf_sys::process::first_ready;
 use serde_json::Value;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -32,6 +32,16 @@ impl Api<'_> {
             Err(error) if is_timeout(&error) => Err(self.not_ready()),
             Err(_) => Err(Error::ExitedEarly(self.vmm)),
             Ok(_) => Ok(()),
+        }
+    }
+
+    /// Waits for the first byte from a VMM that speaks first.
+    pub fn await_greeting(&self, limit: Duration) -> Result<()> {
+        let mut stream = self.connect()?;
+        match first_ready(&[self.process, stream.as_fd()], Some(limit))? {
+            None => Err(Error::TimedOut { what: format!("{} did not start", self.vmm), limit }),
+            Some(1) if stream.read_exact(&mut [0]).is_ok() => Ok(()),
+            Some(_) => Err(Error::ExitedEarly(self.vmm)),
         }
     }
 
@@ -138,7 +148,6 @@ fn explanation(reply: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::os::fd::AsFd;
     use std::os::unix::net::UnixListener;
 
     fn ask(reply: Option<Vec<u8>>) -> std::result::Result<Vec<u8>, String> {

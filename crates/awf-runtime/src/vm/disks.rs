@@ -117,11 +117,11 @@ pub fn tree_images(sandbox: &Sandbox<'_>) -> Vec<PathBuf> {
     (0..sandbox.copied_trees().len()).map(|index| tree_image(&dir, index)).collect()
 }
 
-pub fn write_trees(vm: &VirtualMachine, sandbox: &mut Sandbox<'_>, owner: Ids) -> Result<()> {
+/// Fills the placeholders, which keep their owner.
+pub fn write_trees(vm: &VirtualMachine, sandbox: &mut Sandbox<'_>) -> Result<()> {
     let (Ids { uid, gid }, limit) = (plan::guest_user(sandbox)?, vm.settings.max_workspace_bytes);
     for (index, image) in tree_images(sandbox).iter().enumerate() {
         sandbox.transaction.write_image(index, image, &vm.mkfs_erofs, limit, (uid, gid))?;
-        give(image, owner)?;
     }
     timings::mark("workspace image");
     Ok(())

@@ -10,10 +10,6 @@ use std::path::{Path, PathBuf};
 /// Where the guest mounts what the server serves.
 pub const MOUNT: &str = "/mnt/host";
 
-pub fn is_needed(sandbox: &Sandbox<'_>) -> bool {
-    sandbox.host.is_some() || !shared(sandbox).is_empty()
-}
-
 /// The guest paths that are the host's own files.
 pub fn shared(sandbox: &Sandbox<'_>) -> Vec<PathBuf> {
     let live = sandbox.live.iter().flat_map(|_| sandbox.transaction.trees());

@@ -215,17 +215,14 @@ impl Runtime for VirtualMachine {
             disks::write_initramfs(self, &disks::initramfs(sandbox), owner)?;
         }
         // The guest reads no disk until it is told to, so it can boot while they are written.
-        let boots_ahead = is_cold
-            && !sandbox.recovering
-            && self.vmm.control() != Control::Arguments
-            && disks::fit_placeholders(&self.settings);
+        let boots_ahead = is_cold && !sandbox.recovering && disks::fit_placeholders(&self.settings);
         if !sandbox.recovering {
             disks::create_scratch(self, sandbox, owner)?;
-            if boots_ahead {
-                let images = disks::tree_images(sandbox);
-                images.iter().try_for_each(|image| disks::create_placeholder(image, owner))?;
-            } else {
-                disks::write_trees(self, sandbox, owner)?;
+            for image in disks::tree_images(sandbox) {
+                disks::create_placeholder(&image, owner)?;
+            }
+            if !boots_ahead {
+                disks::write_trees(self, sandbox)?;
             }
         }
         let (running, listener) = self.launch(planned, keeper)?;
@@ -233,7 +230,7 @@ impl Runtime for VirtualMachine {
         let stream = self.vmm.boot(&planned.shape, &self.api(&running)).and_then(|()| {
             timings::mark("VMM configuration");
             if boots_ahead {
-                disks::write_trees(self, sandbox, owner)?;
+                disks::write_trees(self, sandbox)?;
             }
             self.await_guest(&running, listener, Some(signals))
         });

@@ -38,8 +38,9 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
     }
     disks::give(&run_dir, owner)?;
 
+    let shares_files = !files::shared(sandbox).is_empty();
     let mut shape = Shape {
-        has_file_server: files::is_needed(sandbox),
+        has_file_server: shares_files || sandbox.host.is_some(),
         ..vm.shape(
             sandbox.transaction.id(),
             &sandbox.transaction.scratch(),
@@ -73,8 +74,7 @@ pub fn plan(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Plan, Planned
         plan.launches.push(files::launch(sandbox, guest_user(sandbox)?)?);
     }
     plan.run_dir = sandbox.work_dir.map(|_| run_dir.clone());
-    let (shares_files, base) =
-        (!files::shared(sandbox).is_empty(), Planned::new(shape, run_dir, owner));
+    let base = Planned::new(shape, run_dir, owner);
     Ok((plan, Planned { cgroup, limits, network, keepable, shares_files, ..base }))
 }
 

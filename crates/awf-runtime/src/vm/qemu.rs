@@ -1,11 +1,14 @@
 //! QEMU's `microvm` machine, on KVM or by emulation.
 
+use super::api::Api;
 use super::vmm::{
     Control, INITRAMFS, KERNEL, Outputs, RUN_DIR, Shape, VSOCK, Vmm, kernel_arguments,
 };
 use super::{Accelerator, plan};
+use crate::Result;
 use crate::host_view::{SYSTEM, mirror};
 use crate::keeper::{GUEST_MAC, TAP};
+use crate::session::PATIENCE;
 use awf_sys::kvm::TimestampCounter;
 use awf_sys::launch::Launch;
 use awf_sys::view::Source;
@@ -24,7 +27,7 @@ impl Vmm for Qemu {
     }
 
     fn control(&self) -> Control {
-        Control::Arguments
+        Control::InheritedSocket
     }
 
     fn outputs(&self) -> Outputs {
@@ -59,6 +62,7 @@ impl Vmm for Qemu {
              -global virtio-mmio.force-legacy=false -kernel {KERNEL} -initrd {INITRAMFS} \
              -netdev tap,id=net,ifname={TAP},script=no,downscript=no \
              -device virtio-net-device,netdev=net,mac={GUEST_MAC} \
+             -chardev socket,id=api,fd=3,server=on,wait=off -mon chardev=api,mode=control \
              -chardev socket,id=link,path={RUN_DIR}/{VSOCK}_{port} \
              -device virtio-serial-device,max_ports=4 -device virtserialport,chardev=link,nr=1"
         );
@@ -81,5 +85,10 @@ impl Vmm for Qemu {
         launch.program.clone_from(&self.binary);
         launch.args =
             words.split(' ').chain(["-append", &kernel_arguments]).map(Into::into).collect();
+    }
+
+    /// The arguments say everything. QEMU starts its monitor after it has opened the disks.
+    fn boot(&self, _: &Shape, api: &Api<'_>) -> Result<()> {
+        api.await_greeting(PATIENCE)
     }
 }

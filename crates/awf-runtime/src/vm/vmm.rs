@@ -33,13 +33,12 @@ pub enum Start {
     Restore(Box<[Verified; 2]>),
 }
 
-/// How a VMM is told what to run.
+/// Where a VMM serves its API.
 #[derive(PartialEq, Eq)]
 pub enum Control {
-    Arguments,
-    /// By an API, on a socket that it creates.
+    /// On a socket that it creates.
     OwnSocket,
-    /// By an API, on the listening socket that is its descriptor 3.
+    /// On the listening socket that is its descriptor 3.
     InheritedSocket,
 }
 
@@ -61,10 +60,8 @@ pub trait Vmm {
     /// Completes a launch whose view holds the guest's files.
     fn complete(&self, shape: &Shape, launch: &mut Launch);
 
-    /// Configures and boots a VMM that has an API. When this returns, it has opened the disks.
-    fn boot(&self, _shape: &Shape, _api: &Api<'_>) -> Result<()> {
-        Ok(())
-    }
+    /// Configures and boots the VMM. When this returns, it has opened the disks.
+    fn boot(&self, shape: &Shape, api: &Api<'_>) -> Result<()>;
 
     /// What a snapshot depends on in the VMM, if it takes any.
     fn snapshot_identity(&self) -> Option<&str> {
