@@ -66,7 +66,8 @@ pub struct Guest {
     session: Option<Session>,
     time_limit: Option<Duration>,
     keep: bool,
-    inquiry: Inquiry,
+    diagnose: bool,
+    went_well: bool,
     shortages: Shortages,
     ended: Ended,
 }
@@ -115,7 +116,8 @@ impl Guest {
             session: None,
             time_limit: minutes.map(|minutes| Duration::from_mins(minutes.get().into())),
             keep,
-            inquiry: if diagnose { Inquiry::Diagnostics } else { Inquiry::LastWords },
+            diagnose,
+            went_well: false,
             shortages: Shortages::watch(&host.state_dir),
             ended: Ended { work, ..Ended::default() },
         })
@@ -150,12 +152,7 @@ impl Guest {
         let exit = session.execute(job, self.time_limit, interruptions);
         self.ended.ending = Some(session.ending().clone());
         self.ended.work = if session.has_started() { Work::Stranded } else { Work::None };
-        if exit.is_ok()
-            && *session.ending() == Ending::Finished
-            && self.inquiry == Inquiry::LastWords
-        {
-            self.inquiry = Inquiry::None;
-        }
+        self.went_well = exit.is_ok() && *session.ending() == Ending::Finished;
         exit
     }
 
@@ -184,11 +181,15 @@ impl Guest {
     pub fn shut_down(mut self, audit_dir: &Path) -> Ended {
         let mut ended = self.ended;
         ended.shortages = self.shortages.found();
-        if ended.work == Work::Stranded && self.inquiry == Inquiry::None {
-            // A recovery needs the disks to itself.
-            self.inquiry = Inquiry::LastWords;
-        }
-        match self.runtime.stop(&self.keeper, self.inquiry) {
+        let inquiry = if self.diagnose {
+            Inquiry::Diagnostics
+        } else if self.went_well && ended.work != Work::Stranded {
+            Inquiry::None
+        } else {
+            // This also waits for the VMM's end, and a recovery needs the disks to itself.
+            Inquiry::LastWords
+        };
+        match self.runtime.stop(&self.keeper, inquiry) {
             Ok(remains) => ended.remains = remains,
             Err(error) => ended.errors.push(error.into()),
         }
