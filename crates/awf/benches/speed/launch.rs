@@ -3,7 +3,7 @@
 use crate::{Samples, milliseconds, row};
 use awf_testkit::{Caller, Case, Run, Runtime, World};
 use std::fs;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -18,10 +18,27 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
+fn peers() -> String {
+    std::env::var("AWF_BENCH_PEERS").expect("scripts/bench installs Codex and sets this")
+}
+
+/// `true` in the sandbox of Codex's native binary.
+pub fn codex(world: &World) -> Command {
+    let binary = world.admin(&format!("find {} -type f -name codex -size +1M", peers()));
+    let mut codex = world.program(binary.trim());
+    codex.args(["sandbox", "--", "true"]);
+    codex
+}
+
+/// Times a run, then lets its teardown end, which would otherwise slow whatever is timed next.
+pub fn launch_time(world: &World, awf: &mut Command) -> f64 {
+    let elapsed = milliseconds(awf);
+    world.assert_no_residue();
+    elapsed
+}
+
 fn default_runtime(world: &World) {
-    let peers =
-        std::env::var("AWF_BENCH_PEERS").expect("scripts/bench installs Codex and sets this");
-    let binary = world.admin(&format!("find {peers} -type f -name codex -size +1M"));
+    let (peers, mut codex) = (peers(), codex(world));
     let true_in = |words: &str| {
         let mut words = words.split(' ');
         milliseconds(world.program(words.next().unwrap()).args(words).arg("true"))
@@ -33,8 +50,8 @@ fn default_runtime(world: &World) {
         61,
         "ms",
         [
-            &mut || milliseconds(world.awf().args(["--", "true"])),
-            &mut || true_in(&format!("{} sandbox --", binary.trim())),
+            &mut || launch_time(world, world.awf().args(["--", "true"])),
+            &mut || milliseconds(&mut codex),
             &mut || true_in("bwrap --unshare-all --ro-bind / /"),
             &mut || true_in("runsc --rootless --network=none do"),
             &mut || true_in(&format!("{peers}/bin/srt")),
@@ -70,14 +87,15 @@ fn microvm(world: &World) {
         "-append",
     ]);
     floor.arg(format!(
-        "console=ttyS0 quiet reboot=t pci=off no_timer_check tsc_early_khz={khz} tsc=reliable"
+        "console=ttyS0 quiet 8250.nr_uarts=1 reboot=t pci=off no_timer_check tsc_early_khz={khz} tsc=reliable"
     ));
     let [ours, floor] = Samples::interleave(
         11,
         "ms",
-        [&mut || milliseconds(&mut world.command(&["--qemu-accel=tcg"], "true")), &mut || {
-            milliseconds(&mut floor)
-        }],
+        [
+            &mut || launch_time(world, &mut world.command(&["--qemu-accel=tcg"], "true")),
+            &mut || milliseconds(&mut floor),
+        ],
     );
     row(
         "Launch to exit in QEMU, emulated",
@@ -94,14 +112,14 @@ fn firecracker(world: &World) {
         "boot-source": {
             "kernel_image_path": world.bundle.join("vmlinux.bin"),
             "initrd_path": "../floor.cpio",
-            "boot_args": "console=ttyS0 quiet reboot=k pci=off no_timer_check",
+            "boot_args": "console=ttyS0 quiet 8250.nr_uarts=1 reboot=k pci=off no_timer_check",
         },
         "drives": [],
         "machine-config": { "vcpu_count": 1, "mem_size_mib": 512 },
     });
     let mut floor = world.program(world.bundle.join("firecracker"));
     floor.args(["--no-api", "--config-file"]).arg(world.write("../floor.json", config.to_string()));
-    let launch = |flags: &[&str]| milliseconds(&mut world.command(flags, "true"));
+    let launch = |flags: &[&str]| launch_time(world, &mut world.command(flags, "true"));
     launch(&["--firecracker-warm-start"]);
     let [cold, warm, floor] = Samples::interleave(
         15,
@@ -120,7 +138,11 @@ fn phases(world: &World) {
     let is_firecracker = world.runtime == Runtime::Firecracker;
     let flags =
         ["--timings", if is_firecracker { "--firecracker-warm-start" } else { "--timings" }];
-    let reports: Vec<_> = (0..9).map(|_| world.run(&flags, "true").ok().stderr).collect();
+    let report = |_| {
+        world.assert_no_residue();
+        world.run(&flags, "true").ok().stderr
+    };
+    let reports: Vec<_> = (0..9).map(report).collect();
     let timed = reports.iter().flat_map(|report| report.lines());
     let timed = timed.filter_map(|line| line.strip_prefix("[INFO]")?.trim().split_once(" ms  "));
     let timed: Vec<_> = timed.collect();
@@ -182,7 +204,7 @@ fn beside_outside(world: &World, work: &str, rounds: usize, script: &str, target
     let [ours, outside] = Samples::interleave(
         rounds,
         "ms",
-        [&mut || milliseconds(&mut world.command(&[], script)), &mut || {
+        [&mut || launch_time(world, &mut world.command(&[], script)), &mut || {
             milliseconds(world.program("bash").args(["-c", script]))
         }],
     );
@@ -192,7 +214,13 @@ fn beside_outside(world: &World, work: &str, rounds: usize, script: &str, target
 fn build(world: &World) {
     world.outside("tar xf /usr/src/linux-source-6.1.tar.xz --strip-components=1; make -s tinyconfig prepare; sync").ok();
     let script = "rm -f mm/*.o; make -s -j2 mm/";
-    beside_outside(world, "Building Linux's `mm/`, with launch and copy-back", 5, script, "≤ 1.1×");
+    beside_outside(
+        world,
+        "Building Linux's `mm/`, with launch and copy-back",
+        11,
+        script,
+        "≤ 1.1×",
+    );
 }
 
 fn git_status(world: &World) {

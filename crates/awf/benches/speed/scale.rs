@@ -102,17 +102,25 @@ fn logs(world: &World) {
 fn changes(world: &World) {
     let files = "for d in `seq $((N / 100))`; do mkdir $d; for f in {1..100}; do echo $f >$d/$f; done; done";
     let large = "yes | head -c ${N}MB >large";
-    for (work, size, script, copy_back) in [
-        ("100,000 new files, copied back", 100_000, files, "cp -r . ../e; sync -f ."),
+    // The last figure is how many kB of memory each file, or each MB, comes to occupy.
+    for (work, size, script, copy_back, kilobytes) in [
+        ("100,000 new files, copied back", 100_000, files, "cp -r . ../e; sync -f .", 20),
         (
             "One new file of 4 GB, copied back",
             4000,
             large,
             "cp large pack; sync pack; rm large; cp pack large; sync large",
+            3200,
         ),
     ] {
-        let afresh = |size| {
-            world.outside("rm -rf d e ~/.local/state/awf; sync").ok();
+        let afresh = |size: usize| {
+            // A virtual machine may give free memory back to its host, and is then ten times slower
+            // to use it again. That would fall on the large size alone, so memory is used first.
+            let warm_up = format!(
+                "dd if=/dev/zero of=warm bs=1M count={} status=none",
+                size * kilobytes / 1000
+            );
+            world.outside(&format!("rm -rf d e ~/.local/state/awf; sync; {warm_up}; rm warm")).ok();
             format!("N={size}; mkdir d; cd d; {script}")
         };
         tenfold(world, work, size, LINEAR, |size| world.command(&[], &afresh(size)));

@@ -1,5 +1,6 @@
 //! The workspace in and back.
 
+use crate::launch::{codex, launch_time};
 use crate::{Samples, milliseconds, row};
 use awf_changes::{Overlay, Xattrs, export};
 use awf_testkit::{Caller, Case, Run, Runtime, World};
@@ -34,20 +35,20 @@ fn linux(world: &World) {
     world.outside(LINUX).ok();
     in_and_back(world, "The same, Linux 6.1 source", 5, "≤ 1.25×");
 
-    fs::create_dir(world.dir.join("empty")).unwrap();
-    let launch = |flag| milliseconds(world.awf().args([flag, "--", "true"]));
+    let mut codex = codex(world);
+    let launch = || launch_time(world, world.awf().args(["--", "true"]));
     let mut first = || {
         world.outside("rm -rf ~/.local/state/awf/searches").ok();
-        launch("--workspace=.")
+        launch()
     };
-    let [first, again, empty] = Samples::interleave(
+    let [first, again, codex] = Samples::interleave(
         101,
         "ms",
-        [&mut first, &mut || launch("--workspace=."), &mut || launch("--workspace=../empty")],
+        [&mut first, &mut || launch(), &mut || milliseconds(&mut codex)],
     );
     for (work, large) in [("A first launch in the Linux source", first), ("A later one", again)] {
-        let ratio = large.median() / empty.median();
-        row(work, &large, format!("An empty workspace: {empty}"), ratio, "flat");
+        let ratio = large.median() / codex.median();
+        row(work, &large, format!("`codex sandbox`: {codex}"), ratio, "≤ 0.5×");
     }
 
     let identities = || {
@@ -108,7 +109,7 @@ fn churn(world: &World) {
         ("Write 256 MiB and copy it back", "mkdir d; yes | head -c 256M >d/big".into()),
     ] {
         let timed = |command: &mut std::process::Command| {
-            let elapsed = milliseconds(command);
+            let elapsed = launch_time(world, command);
             world.program("rm").args(["-rf", "d"]).run().ok();
             elapsed
         };
