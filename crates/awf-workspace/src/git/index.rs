@@ -23,6 +23,7 @@ pub(crate) struct Index {
     entries: Vec<Entry>,
     extensions: Vec<([u8; 4], Vec<u8>)>,
     hash_bytes: usize,
+    shares_prefixes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +75,7 @@ impl Index {
             let length = u32::from_be_bytes(take(&mut input)?).try_into().ok()?;
             extensions.push((signature, input.split_off(..length)?.to_vec()));
         }
-        Some(Self { entries, extensions, hash_bytes })
+        Some(Self { entries, extensions, hash_bytes, shares_prefixes: version == 4 })
     }
 
     /// Like [`Self::parse`], with the shared part of a split index taken in.
@@ -89,7 +90,9 @@ impl Index {
     /// The index in one piece. `read_beside` gives a file of its git directory by name.
     pub fn joined(mut self, read_beside: impl FnOnce(&str) -> Option<Vec<u8>>) -> Option<Self> {
         if let Some(name) = self.shared_file() {
-            let shared = Self::parse(&read_beside(&name)?, self.hash_bytes)?.entries;
+            let Self { entries: shared, shares_prefixes, .. } =
+                Self::parse(&read_beside(&name)?, self.hash_bytes)?;
+            self.shares_prefixes |= shares_prefixes;
             let link = Link::parse(&self.extension(b"link")?[self.hash_bytes..], shared.len())?;
             let (mut own, mut kept) = (self.entries.into_iter(), Vec::new());
             for (position, mut entry) in shared.into_iter().enumerate() {
@@ -116,7 +119,9 @@ impl Index {
     /// Encodes the index without its optional extensions, which are caches.
     pub fn to_bytes(&self) -> Vec<u8> {
         let length = |length: usize| u32::try_from(length).unwrap_or(u32::MAX).to_be_bytes();
-        let version = if self.entries.iter().any(|entry| entry.extended != 0) { 3 } else { 2 };
+        let has_extended = self.entries.iter().any(|entry| entry.extended != 0);
+        let version = if self.shares_prefixes { 4 } else { 2 + usize::from(has_extended) };
+        let mut previous = &[][..];
         let mut out = [*b"DIRC", length(version), length(self.entries.len())].concat();
         for entry in &self.entries {
             let start = out.len();
@@ -128,8 +133,16 @@ impl Index {
             if extended != 0 {
                 out.extend(entry.extended.to_be_bytes());
             }
-            out.extend(&entry.path);
-            out.resize(start + (out.len() - start + 1).next_multiple_of(8), 0);
+            if self.shares_prefixes {
+                let shared = previous.iter().zip(&entry.path).take_while(|(a, b)| a == b).count();
+                put_offset_number(&mut out, previous.len() - shared);
+                out.extend(&entry.path[shared..]);
+                out.push(0);
+                previous = &entry.path;
+            } else {
+                out.extend(&entry.path);
+                out.resize(start + (out.len() - start + 1).next_multiple_of(8), 0);
+            }
         }
         for (signature, data) in
             self.extensions.iter().filter(|(name, _)| name[0].is_ascii_lowercase())
@@ -153,6 +166,21 @@ impl Index {
     /// Whether it has a table that lets git read entries from other offsets than we did.
     pub fn has_offset_table(&self) -> bool {
         self.extension(b"IEOT").or(self.extension(b"EOIE")).is_some()
+    }
+
+    /// Whether git will read `encoded`, which [`Self::to_bytes`] made, just as we read it. Git looks
+    /// for a table of offsets at a fixed distance from the end, even inside an entry or an extension.
+    pub fn is_plain(&self, encoded: &[u8]) -> bool {
+        let body = &encoded[..encoded.len() - self.hash_bytes];
+        let signs = [24, 36].map(|size: u8| [b'E', b'O', b'I', b'E', 0, 0, 0, size]);
+        let is_at_end = |sign: &[u8; 8]| {
+            body.len()
+                .checked_sub(8 + usize::from(sign[7]))
+                .is_some_and(|at| body[at..].starts_with(sign))
+        };
+        let mut required = self.extensions.iter().filter(|(name, _)| name[0].is_ascii_lowercase());
+        required.all(|(name, data)| name == b"sdir" && data.is_empty())
+            && !signs.iter().any(is_at_end)
     }
 
     /// Whether checking it out writes only inside the work tree. Git checks paths as they enter
@@ -218,10 +246,8 @@ impl Index {
             conflict |= takes_guest && !same(host, base);
             entries.extend_from_slice(if takes_guest { guest } else { host });
         }
-        (
-            Self { entries, extensions: guest.extensions.clone(), hash_bytes: host.hash_bytes },
-            conflict,
-        )
+        let shares_prefixes = host.shares_prefixes || guest.shares_prefixes;
+        (Self { entries, extensions: guest.extensions.clone(), shares_prefixes, ..*host }, conflict)
     }
 
     /// The object that holds the file's contents, if git last saw the file with this stamp.
@@ -278,5 +304,15 @@ pub(super) fn offset_number(input: &mut &[u8]) -> Option<u64> {
             return Some(number);
         }
         number = number.checked_add(1)?;
+    }
+}
+
+fn put_offset_number(out: &mut Vec<u8>, mut number: usize) {
+    let low = |number: usize| number.to_le_bytes()[0] & 0x7f;
+    let start = out.len();
+    out.push(low(number));
+    while number > 0x7f {
+        number = (number >> 7) - 1;
+        out.insert(start, 0x80 | low(number));
     }
 }

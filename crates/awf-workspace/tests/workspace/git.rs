@@ -64,6 +64,47 @@ fn a_cached_tree_cannot_slip_contents_into_the_next_commit() {
     assert_eq!(control.host(commit), "A  b\nforged");
     world.run(forge);
     assert_eq!(world.host(commit), "A  b\none");
+
+    let world = World::repository("");
+    world.host("mv .git/index .git/saved; mkdir .git/index");
+    let outcome = world.run(&format!("rmdir .git/index; mv .git/saved .git/index; {forge}"));
+    assert!(outcome.withholds(".git/index"), "{outcome}");
+}
+
+#[test]
+fn an_index_cannot_hide_a_table_of_offsets_at_its_end() {
+    // The last entry has a name of one byte, so its group and size lie where git looks.
+    let write_at = |from_end: u8, bytes: &str| {
+        format!(
+            "echo >b; rm .git/index; git add a b
+             at=$(($(stat -c %s .git/index) - {from_end}))
+             printf '{bytes}' | dd of=.git/index bs=1 seek=$at conv=notrunc 2>/dev/null"
+        )
+    };
+    let checksum = "x".repeat(20);
+    for (script, is_withheld) in [
+        (write_at(52, r"EOIE\0\0\0\030"), true),
+        (write_at(52, r"EOIF\0\0\0\030"), false),
+        (write_at(20, &format!(r"sdir\0\0\0\001x{checksum}")), true),
+        (write_at(20, &format!(r"sdir\0\0\0\0{checksum}")), false),
+    ] {
+        let outcome = World::repository("").run(&script);
+        assert_eq!(outcome.withholds(".git/index"), is_withheld, "{script}\n{outcome}");
+    }
+}
+
+#[test]
+fn an_index_keeps_its_shared_prefixes() {
+    let long = "d".repeat(200);
+    let world =
+        World::repository(&format!("mkdir -p {long}/{long}; touch {long}/{long}/f {long}/g z"));
+    world.host("git update-index --index-version 4");
+    world.run("echo >b; git add b; echo >c; git add -N c");
+    assert_eq!(
+        world.host("git fsck; git status --porcelain; git ls-files | wc -l"),
+        "A  b\n A c\n6"
+    );
+    assert_eq!(std::fs::read(world.path(".git/index")).unwrap()[..8], *b"DIRC\0\0\0\x04");
 }
 
 #[test]

@@ -15,6 +15,8 @@ use crate::path::HostPath;
 use crate::planted;
 use crate::text::list;
 
+const UNREADABLE: &str = "the index that this would replace cannot be read";
+
 /// Whether two versions of a file are indexes that differ only in stat data.
 pub(crate) fn same_index(files: &Files, path: &Path, one: &Node, other: &Node) -> Result<bool> {
     if !path.ends_with("index") {
@@ -33,17 +35,23 @@ pub(crate) fn same_index(files: &Files, path: &Path, one: &Node, other: &Node) -
 }
 
 impl Reconciler<'_, '_> {
+    /// The guest's own bytes come back only by name, as git would commit a cached tree in them unseen.
     pub(super) fn index(&mut self) -> Result<()> {
+        if let Some(reason) = self.encode_index()? {
+            self.draft.withhold(self.path, reason);
+        }
+        Ok(())
+    }
+
+    /// Returns why it could not.
+    fn encode_index(&mut self) -> Result<Option<&'static str>> {
         let Inputs { files, setup, .. } = self.draft.inputs;
-        let Some(versions) = self.versions(MAX_FILE_BYTES)? else { return Ok(()) };
+        let Some(versions) = self.versions(MAX_FILE_BYTES)? else { return Ok(Some(UNREADABLE)) };
         let hash_bytes = self.repositories.hash_bytes(self.draft, self.directory);
-        let Some(guest) = Index::parse(&versions.guest, hash_bytes) else { return Ok(()) };
-        let whole = guest.joined(|name| self.as_the_guest_left(name));
+        let whole =
+            Index::parse_whole(&versions.guest, hash_bytes, |it| self.as_the_guest_left(it));
         let passes = |index: &Index| index.stays_in_work_tree() || self.draft.is_named(self.path);
-        let Some(mut guest) = whole.filter(passes) else {
-            self.draft.withhold(self.path, planted::BAD_INDEX);
-            return Ok(());
-        };
+        let Some(mut guest) = whole.filter(passes) else { return Ok(Some(planted::BAD_INDEX)) };
         let inputs = self.draft.inputs;
         let beside = |name: &str| shared_index(inputs, &self.directory.join(name));
         let base = versions.base.as_deref();
@@ -63,7 +71,7 @@ impl Reconciler<'_, '_> {
             |index: &Option<Index>| index.as_ref().is_some_and(|index| index.same_value(&guest));
         if is_old(&base) || is_old(&host) {
             self.drop_change();
-            return Ok(());
+            return Ok(None);
         }
         if let Some(base) = &base {
             self.note_stale_files(base, &guest);
@@ -77,8 +85,11 @@ impl Reconciler<'_, '_> {
                 (guest, !agrees)
             }
         };
-        // Never the guest's own bytes: git would commit a cached tree in them unseen.
-        self.rewrite(index.to_bytes(), versions.stamp, conflict);
+        let bytes = index.to_bytes();
+        if !index.is_plain(&bytes) && !self.draft.is_named(self.path) {
+            return Ok(Some(planted::BAD_INDEX));
+        }
+        self.rewrite(bytes, versions.stamp, conflict);
         // Git would let the unused file expire. Removed here, it is kept for an undo.
         if let Some(name) = shared_file.filter(|_| !conflict) {
             let path = HostPath(self.directory.join(name));
@@ -88,7 +99,7 @@ impl Reconciler<'_, '_> {
                 index.role = Role::PackedRefs;
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// A file of the git directory, unless the guest's version of it is withheld.
