@@ -1,11 +1,14 @@
 //! A client for a VMM's API. A guest may have taken the VMM over, so replies are bounded.
 
+use crate::session::PATIENCE;
 use crate::{Error, Result};
+use awf_sys::Context;
 use awf_sys::process::first_ready;
+use awf_sys::signal::Signals;
 use serde_json::Value;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -19,6 +22,7 @@ pub struct Api<'a> {
     /// An event counter that is raised whenever the VMM logs something.
     pub output: BorrowedFd<'a>,
     pub patience: Duration,
+    pub signals: Option<&'a Signals>,
 }
 
 impl Api<'_> {
@@ -36,12 +40,27 @@ impl Api<'_> {
     }
 
     /// Waits for the first byte from a VMM that speaks first.
-    pub fn await_greeting(&self, limit: Duration) -> Result<()> {
+    pub fn await_greeting(&self) -> Result<()> {
         let mut stream = self.connect()?;
-        match first_ready(&[self.process, stream.as_fd()], Some(limit))? {
-            None => Err(Error::TimedOut { what: format!("{} did not start", self.vmm), limit }),
-            Some(1) if stream.read_exact(&mut [0]).is_ok() => Ok(()),
-            Some(_) => Err(Error::ExitedEarly(self.vmm)),
+        self.await_event(stream.as_fd(), "the VMM did not start")?;
+        stream.read_exact(&mut [0]).map_err(|_| Error::ExitedEarly(self.vmm))
+    }
+
+    /// The listener closes here, so nothing else in the guest can connect.
+    pub fn await_guest(&self, listener: UnixListener) -> Result<UnixStream> {
+        self.await_event(listener.as_fd(), "the guest did not boot")?;
+        Ok(listener.accept().to("accept the guest")?.0)
+    }
+
+    /// Waits until `source` is readable, for as long as a guest may take to boot.
+    fn await_event(&self, source: BorrowedFd<'_>, failure: &str) -> Result<()> {
+        let mut sources = vec![source, self.process];
+        sources.extend(self.signals.map(AsFd::as_fd));
+        match (first_ready(&sources, Some(PATIENCE))?, self.signals) {
+            (Some(0), _) => Ok(()),
+            (Some(2), Some(signals)) => Err(Error::Interrupted(signals.next()?)),
+            (Some(_), _) => Err(Error::ExitedEarly(self.vmm)),
+            (None, _) => Err(Error::TimedOut { what: failure.into(), limit: PATIENCE }),
         }
     }
 
@@ -148,7 +167,6 @@ fn explanation(reply: &[u8]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::os::unix::net::UnixListener;
 
     fn ask(reply: Option<Vec<u8>>) -> std::result::Result<Vec<u8>, String> {
         let dir = tempfile::tempdir().unwrap();
@@ -168,6 +186,7 @@ mod tests {
             process: alive.as_fd(),
             output: alive.as_fd(),
             patience: Duration::from_millis(500),
+            signals: None,
         };
         api.get("/x").map_err(|error| error.to_string())
     }

@@ -20,9 +20,8 @@ pub use snapshot::Snapshots;
 
 use crate::artifact::Verified;
 use crate::keeper::{GUEST_ADDRESS, GUEST_MAC, HOST_ADDRESS, LINK_PREFIX, TAP};
-use crate::session::PATIENCE;
 use crate::timings;
-use crate::{Connection, Error, Inquiry, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session};
+use crate::{Connection, Inquiry, Keeper, Plan, Remains, Result, Runtime, Sandbox, Session};
 use api::Api;
 use awf_protocol::message::Troubles;
 use awf_sys::Context;
@@ -35,7 +34,7 @@ use recorder::Recorder;
 use serde_json::{Value, json};
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use vmm::{API_SOCKET, Control, Shape, Start, VSOCK, Vmm};
@@ -130,25 +129,6 @@ impl VirtualMachine {
         Ok((Running { run_dir, process, recorder }, listener))
     }
 
-    /// The listener closes here, so nothing else in the guest can connect.
-    fn await_guest(
-        &self,
-        running: &Running,
-        listener: UnixListener,
-        signals: Option<&Signals>,
-    ) -> Result<UnixStream> {
-        let mut sources = vec![listener.as_fd(), running.process.as_fd()];
-        sources.extend(signals.map(AsFd::as_fd));
-        match (first_ready(&sources, Some(PATIENCE))?, signals) {
-            (Some(0), _) => Ok(listener.accept().to("accept the guest")?.0),
-            (Some(2), Some(signals)) => Err(Error::Interrupted(signals.next()?)),
-            (Some(_), _) => Err(Error::ExitedEarly(self.title())),
-            (None, _) => {
-                Err(Error::TimedOut { what: "the guest did not boot".into(), limit: PATIENCE })
-            }
-        }
-    }
-
     fn api<'a>(&self, running: &'a Running) -> Api<'a> {
         Api {
             vmm: self.title(),
@@ -156,6 +136,7 @@ impl VirtualMachine {
             process: running.process.as_fd(),
             output: running.recorder.activity(),
             patience: self.settings.api_timeout,
+            signals: None,
         }
     }
 
@@ -227,12 +208,13 @@ impl Runtime for VirtualMachine {
         }
         let (running, listener) = self.launch(planned, keeper)?;
         timings::mark("firewall and VMM launch");
-        let stream = self.vmm.boot(&planned.shape, &self.api(&running)).and_then(|()| {
+        let api = Api { signals: Some(signals), ..self.api(&running) };
+        let stream = self.vmm.boot(&planned.shape, &api).and_then(|()| {
             timings::mark("VMM configuration");
             if boots_ahead {
                 disks::write_trees(self, sandbox)?;
             }
-            self.await_guest(&running, listener, Some(signals))
+            api.await_guest(listener)
         });
         self.running = Some(running);
         Ok(Some(Connection {

@@ -8,7 +8,6 @@ use super::{Accelerator, plan};
 use crate::Result;
 use crate::host_view::{SYSTEM, mirror};
 use crate::keeper::{GUEST_MAC, TAP};
-use crate::session::PATIENCE;
 use awf_sys::kvm::TimestampCounter;
 use awf_sys::launch::Launch;
 use awf_sys::view::Source;
@@ -89,6 +88,6 @@ impl Vmm for Qemu {
 
     /// The arguments say everything. QEMU starts its monitor after it has opened the disks.
     fn boot(&self, _: &Shape, api: &Api<'_>) -> Result<()> {
-        api.await_greeting(PATIENCE)
+        api.await_greeting()
     }
 }

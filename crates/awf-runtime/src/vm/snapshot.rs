@@ -134,10 +134,11 @@ fn take(vm: &VirtualMachine, caller: &Caller, shape: &Shape, dir: &Path) -> Resu
 
 fn boot_and_save(vm: &VirtualMachine, planned: &Planned, keeper: &Keeper) -> Result<()> {
     let (running, listener) = vm.launch(planned, keeper)?;
-    let saved = vm.vmm.boot(&planned.shape, &vm.api(&running)).and_then(|()| {
-        let mut guest = vm.await_guest(&running, listener, None)?;
+    let api = vm.api(&running);
+    let saved = vm.vmm.boot(&planned.shape, &api).and_then(|()| {
+        let mut guest = api.await_guest(listener)?;
         awf_protocol::expect_greeting(&mut guest)?;
-        vm.vmm.save(&vm.api(&running))
+        vm.vmm.save(&api)
     });
     keeper.stop(0, Duration::ZERO)?;
     running.recorder.finish();
