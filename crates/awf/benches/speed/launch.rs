@@ -30,9 +30,14 @@ pub fn codex(world: &World) -> Command {
     codex
 }
 
+/// The world names a certificate for its mocks, which a run with default settings does not have.
+fn by_default(awf: &mut Command) -> &mut Command {
+    awf.env_remove("SSL_CERT_FILE")
+}
+
 /// Times a run, then lets its teardown end, which would otherwise slow whatever is timed next.
 pub fn launch_time(world: &World, awf: &mut Command) -> f64 {
-    let elapsed = milliseconds(awf);
+    let elapsed = milliseconds(by_default(awf));
     world.assert_no_residue();
     elapsed
 }
@@ -140,7 +145,7 @@ fn phases(world: &World) {
         ["--timings", if is_firecracker { "--firecracker-warm-start" } else { "--timings" }];
     let report = |_| {
         world.assert_no_residue();
-        world.run(&flags, "true").ok().stderr
+        by_default(&mut world.command(&flags, "true")).run().ok().stderr
     };
     let reports: Vec<_> = (0..9).map(report).collect();
     let timed = reports.iter().flat_map(|report| report.lines());
@@ -167,17 +172,20 @@ pub fn megabytes(world: &World) -> f64 {
 }
 
 fn density(world: &World) {
-    let idle = || world.command(&[], "echo ready; exec cat");
-    let alone = idle().start();
-    let one = megabytes(world);
-    row(
-        "Memory of an idle run (PSS)",
-        format!("{one:.2} MB"),
-        "The target: 14 MB",
-        one / 14.0,
-        "≤ 1×",
-    );
-    alone.finish().ok();
+    let idle = || {
+        let mut awf = world.command(&[], "echo ready; exec cat");
+        by_default(&mut awf);
+        awf
+    };
+    let mut alone = || {
+        let (run, size) = (idle().start(), megabytes(world));
+        run.finish().ok();
+        world.assert_no_residue();
+        size
+    };
+    let [alone] = Samples::interleave(9, "MB", [&mut alone]);
+    let one = alone.median();
+    row("Memory of an idle run (PSS)", alone, "The target: 14 MB", one / 14.0, "≤ 1×");
 
     let started = std::time::Instant::now();
     let spawn = |_| {
