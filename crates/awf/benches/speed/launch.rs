@@ -35,9 +35,13 @@ fn by_default(awf: &mut Command) -> &mut Command {
     awf.env_remove("SSL_CERT_FILE")
 }
 
-/// Times a run, then lets its teardown end, which would otherwise slow whatever is timed next.
 pub fn launch_time(world: &World, awf: &mut Command) -> f64 {
-    let elapsed = milliseconds(by_default(awf));
+    time_and_settle(world, by_default(awf))
+}
+
+/// Times a run, then lets its teardown end, which would otherwise slow whatever is timed next.
+fn time_and_settle(world: &World, awf: &mut Command) -> f64 {
+    let elapsed = milliseconds(awf);
     world.assert_no_residue();
     elapsed
 }
@@ -51,11 +55,12 @@ fn default_runtime(world: &World) {
     let settings = r#"{"network": {"allowedDomains": [], "deniedDomains": []},
         "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}"#;
     world.write(world.home.join(".srt-settings.json"), settings);
-    let [ours, codex, bwrap, runsc, srt] = Samples::interleave(
+    let [ours, trusting, codex, bwrap, runsc, srt] = Samples::interleave(
         61,
         "ms",
         [
             &mut || launch_time(world, world.awf().args(["--", "true"])),
+            &mut || time_and_settle(world, world.awf().args(["--", "true"])),
             &mut || milliseconds(&mut codex),
             &mut || true_in("bwrap --unshare-all --ro-bind / /"),
             &mut || true_in("runsc --rootless --network=none do"),
@@ -63,14 +68,16 @@ fn default_runtime(world: &World) {
         ],
     );
     for (name, peer, target) in [
-        ("`codex sandbox`, its native binary", codex, "≤ 0.5×"),
-        ("`runsc do`", runsc, "none"),
-        ("srt", srt, "none"),
-        ("bwrap", bwrap, "floor"),
+        ("`codex sandbox`, its native binary", &codex, "≤ 0.5×"),
+        ("`runsc do`", &runsc, "none"),
+        ("srt", &srt, "none"),
+        ("bwrap", &bwrap, "floor"),
     ] {
         let ratio = ours.median() / peer.median();
         row("Launch to exit of `true`", &ours, format!("{name}: {peer}"), ratio, target);
     }
+    let (work, ratio) = ("The same with `SSL_CERT_FILE` set", trusting.median() / codex.median());
+    row(work, trusting, format!("`codex sandbox`: {codex}"), ratio, "≤ 0.5×");
 }
 
 /// An initramfs whose init powers off at once.
@@ -172,20 +179,29 @@ pub fn megabytes(world: &World) -> f64 {
 }
 
 fn density(world: &World) {
+    const IDLE: &str = "echo ready; exec cat";
     let idle = || {
-        let mut awf = world.command(&[], "echo ready; exec cat");
+        let mut awf = world.command(&[], IDLE);
         by_default(&mut awf);
         awf
     };
-    let mut alone = || {
-        let (run, size) = (idle().start(), megabytes(world));
+    let size_of = |mut awf: Command| {
+        let (run, size) = (awf.start(), megabytes(world));
         run.finish().ok();
         world.assert_no_residue();
         size
     };
-    let [alone] = Samples::interleave(9, "MB", [&mut alone]);
+    let [alone, trusting] = Samples::interleave(
+        9,
+        "MB",
+        [&mut || size_of(idle()), &mut || size_of(world.command(&[], IDLE))],
+    );
     let one = alone.median();
-    row("Memory of an idle run (PSS)", alone, "The target: 14 MB", one / 14.0, "≤ 1×");
+    for (work, size) in
+        [("Memory of an idle run (PSS)", alone), ("The same with `SSL_CERT_FILE` set", trusting)]
+    {
+        row(work, &size, "The target: 14 MB", size.median() / 14.0, "≤ 1×");
+    }
 
     let started = std::time::Instant::now();
     let spawn = |_| {
@@ -245,20 +261,27 @@ fn git_status(world: &World) {
         chmod -R u+rwx work",
         world.uid
     );
-    let [ours, outside, bare] = Samples::interleave(
+    let caching = format!("git config --global core.untrackedCache true; {script}");
+    let [ours, caching, outside, bare] = Samples::interleave(
         9,
         "ms",
-        [&mut || each(world.run(&[], script)), &mut || each(world.outside(script)), &mut || {
-            each(world.outside(&bare))
-        }],
+        [
+            &mut || each(world.run(&[], script)),
+            &mut || each(world.run(&[], &caching)),
+            &mut || each(world.outside(script)),
+            &mut || each(world.outside(&bare)),
+        ],
     );
     for (name, peer, target) in
-        [("Outside", outside, "≤ 1.3×"), ("On a bare overlay", bare, "floor")]
+        [("Outside", &outside, "≤ 1.3×"), ("On a bare overlay", &bare, "floor")]
     {
         let (work, ratio) =
             ("A repeated `git status`, 31,000 files", ours.median() / peer.median());
         row(work, &ours, format!("{name}: {peer}"), ratio, target);
     }
+    let (work, ratio) =
+        ("The same with `core.untrackedCache`", caching.median() / outside.median());
+    row(work, caching, format!("Outside, without it: {outside}"), ratio, "none");
 }
 
 fn streams(world: &World) {
