@@ -1,6 +1,7 @@
 //! Each feature at a usual size and at ten times that. Neither time nor memory may grow faster.
 
 use crate::{Samples, row};
+use awf_sys::cgroup::{Cgroup, Hierarchy, Limits};
 use awf_testkit::mock::respond;
 use awf_testkit::{Case, Output, World};
 use std::fmt::Write;
@@ -98,44 +99,52 @@ fn logs(world: &World) {
     });
 }
 
-/// How the file system itself copes with the size shows in the same writes without a sandbox.
+/// A virtual machine may give free memory back to its host, and is then ten times slower to use it
+/// again. That would fall on the large size alone, so many files go to memory that has just been
+/// used, and a large file goes through a small page cache.
 fn changes(world: &World) {
     let files = "for d in `seq $((N / 100))`; do mkdir $d; for f in {1..100}; do echo $f >$d/$f; done; done";
-    let large = "yes | head -c ${N}MB >large";
-    // The last figure is how many kB of memory each file, or each MB, comes to occupy.
-    for (work, size, script, copy_back, kilobytes) in [
-        ("100,000 new files, copied back", 100_000, files, "cp -r . ../e; sync -f .", 20),
-        (
-            "One new file of 4 GB, copied back",
-            4000,
-            large,
-            "cp large pack; sync pack; rm large; cp pack large; sync large",
-            3200,
-        ),
-    ] {
-        let afresh = |size: usize| {
-            // A virtual machine may give free memory back to its host, and is then ten times slower
-            // to use it again. That would fall on the large size alone, so memory is used first.
-            let warm_up = format!(
-                "dd if=/dev/zero of=warm bs=1M count={} status=none",
-                size * kilobytes / 1000
-            );
-            world.outside(&format!("rm -rf d e ~/.local/state/awf; sync; {warm_up}; rm warm")).ok();
-            format!("N={size}; mkdir d; cd d; {script}")
-        };
-        tenfold(world, work, size, LINEAR, |size| world.command(&[], &afresh(size)));
-        tenfold(
-            world,
-            "The same writes and copies, by `cp` without a sandbox",
-            size,
-            "floor",
-            |size| {
-                let mut shell = world.program("bash");
-                shell.args(["-ec", &format!("{}; {copy_back}", afresh(size))]);
-                shell
-            },
-        );
-    }
+    let scripts = [files, "cp -r . ../e; sync -f ."];
+    copied_back(world, "100,000 new files, copied back", 100_000, scripts, |command| {
+        world.outside("dd if=/dev/zero of=warm bs=1M count=2000 status=none; rm warm").ok();
+        command
+    });
+
+    let limits = Limits { memory_bytes: Some(128 << 20), ..Limits::default() };
+    let hierarchy = Hierarchy::find().unwrap().expect("this needs a memory cgroup");
+    let cgroup = Cgroup::plan(&hierarchy, "awf-bench", "page-cache", limits);
+    cgroup.create().unwrap();
+    let copy_back = "cp large pack; sync pack; rm large; cp pack large; sync large";
+    let scripts = ["yes | head -c ${N}MB >large", copy_back];
+    copied_back(world, "One new file of 4 GB, copied back", 4000, scripts, |command| {
+        let join = ["sh", "-ec", r#"echo 0 >&0; exec "$@" </dev/null"#, "sh"];
+        let mut joined = world.through(&join, &command);
+        joined.stdin(fs::File::create(cgroup.leaves()[0].join("cgroup.procs")).unwrap());
+        joined
+    });
+    world.assert_no_residue();
+    cgroup.remove().unwrap();
+}
+
+/// How the file system itself copes with the size shows in the same writes without a sandbox.
+fn copied_back(
+    world: &World,
+    work: &str,
+    size: usize,
+    [script, copy_back]: [&str; 2],
+    prepare: impl Fn(Command) -> Command,
+) {
+    let afresh = |size| {
+        world.outside("rm -rf d e ~/.local/state/awf; sync").ok();
+        format!("N={size}; mkdir d; cd d; {script}")
+    };
+    tenfold(world, work, size, LINEAR, |size| prepare(world.command(&[], &afresh(size))));
+    let work = "The same writes and copies, by `cp` without a sandbox";
+    tenfold(world, work, size, "floor", |size| {
+        let mut shell = world.program("bash");
+        shell.args(["-ec", &format!("{}; {copy_back}", afresh(size))]);
+        prepare(shell)
+    });
 }
 
 fn streams(world: &World) {
