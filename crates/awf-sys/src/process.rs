@@ -40,7 +40,7 @@ pub fn fork_without<T>(ours: T, body: impl FnOnce() -> u8) -> Result<(Child, T)>
 }
 
 fn clone(namespaces: UnshareFlags, body: impl FnOnce() -> u8) -> Result<Child> {
-    be_alone().to("fork a process that has threads")?;
+    be_alone(THREAD_EXIT)?;
     let mut pidfd: libc::c_int = -1;
     let flags = u64::from(namespaces.bits() | (libc::CLONE_PIDFD | libc::SIGCHLD).cast_unsigned());
     // SAFETY: without a new stack or CLONE_VM this is `fork`. There is one thread, so the child
@@ -56,17 +56,17 @@ fn clone(namespaces: UnshareFlags, body: impl FnOnce() -> u8) -> Result<Child> {
     Ok(Child(unsafe { OwnedFd::from_raw_fd(pidfd) }))
 }
 
-/// The kernel counts a thread for a moment after it has been joined, and signals no event when
-/// that ends.
-fn be_alone() -> std::io::Result<()> {
-    let deadline = Instant::now() + THREAD_EXIT;
+/// Fails if this process still has another thread after `patience`. The kernel counts a thread for
+/// a moment after it has been joined, and signals no event when that ends.
+pub fn be_alone(patience: Duration) -> Result<()> {
+    let deadline = Instant::now() + patience;
     loop {
         // SAFETY: unsharing the thread group changes nothing. It fails if there is a second thread.
         match checked(unsafe { libc::unshare(libc::CLONE_THREAD) }) {
             Err(error) if error.kind() == ErrorKind::InvalidInput && Instant::now() < deadline => {
                 std::thread::yield_now();
             }
-            alone => return alone.map(drop),
+            alone => return alone.map(drop).to("fork a process that has threads"),
         }
     }
 }

@@ -55,6 +55,7 @@ impl Run {
             return options::credentials::reflect(&options, &host);
         }
         anyhow::ensure!(!self.arguments.command.is_empty(), "there is no command to run");
+        awf_sys::process::be_alone(std::time::Duration::from_millis(100))?;
         options::docker::mention_ignored(&options);
         run::run(&host, &options, &self.arguments)
     }
