@@ -65,8 +65,8 @@ impl Store {
         Ok(Self { root: state_dir.to_owned() })
     }
 
-    /// Makes the run's record. It leaves no thread running. An interrupted apply or undo in the workspace
-    /// is finished first.
+    /// Makes the run's record. It leaves no thread running. An interrupted apply or undo in the
+    /// workspace is finished first.
     pub fn begin(&self, begin: Begin) -> Result<Transaction> {
         let notes = self.finish_interrupted(&begin.workspace)?;
         let started = Time::now();

@@ -1,12 +1,13 @@
 //! What a search saw, kept for the next one.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use awf_changes::Time;
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+
+use crate::path;
 
 /// Workspaces share this many files of memory. One that finds another's there merely searches.
 const SLOTS: u8 = 64;
@@ -25,7 +26,7 @@ pub(super) struct Memo(PathBuf);
 
 impl Memo {
     pub fn of(root: &Path, memory: &Path) -> Self {
-        let slot = digest(&SHA256, root.as_os_str().as_bytes()).as_ref()[0] % SLOTS;
+        let slot = digest(&SHA256, path::bytes(root)).as_ref()[0] % SLOTS;
         Self(memory.join(slot.to_string()))
     }
 

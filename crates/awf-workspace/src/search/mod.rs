@@ -11,9 +11,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Sender};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use awf_changes::{MAX_DEPTH, Time};
 use rayon_core::Scope;
@@ -43,6 +42,7 @@ pub(crate) enum Sight<'a> {
     Everything,
 }
 
+/// Both lists are in no particular order.
 #[derive(Default)]
 pub(crate) struct Found {
     pub git_directories: Vec<PathBuf>,
@@ -64,7 +64,6 @@ pub(crate) fn search(
         Sight::Everything => None,
     };
     let (shows_files, counts) = (memo.is_none(), COUNT_SUBDIRECTORIES.contains(&kind));
-    let ((git_directories, found), (hidden, picked)) = (mpsc::channel(), mpsc::channel());
     let search = Search {
         root: directory,
         prefix: bytes(&root.join("")).len(),
@@ -75,20 +74,17 @@ pub(crate) fn search(
         settled_before: Time::now().seconds - SETTLING_SECONDS,
         has_learnt: AtomicBool::new(false),
         too_deep: OnceLock::new(),
-        git_directories,
-        hidden,
+        found: Mutex::default(),
     };
     let mut listing = memo.as_ref().and_then(Memo::recall).unwrap_or_default();
     let is_large = search.run(Place { path: root.to_owned(), depth: 0, listing: &mut listing });
     if let Some(path) = search.too_deep.get().filter(|_| shows_files) {
         return Err(Errno::NAMETOOLONG).during("look for files to hide in", path);
     }
-    if let Some(memo) = memo.filter(|_| is_large && search.has_learnt.into_inner()) {
+    if let Some(memo) = memo.filter(|_| is_large && search.has_learnt.load(Ordering::Relaxed)) {
         memo.keep(&listing);
     }
-    let mut git_directories: Vec<_> = found.try_iter().collect();
-    git_directories.sort();
-    Ok(Found { git_directories, hidden: picked.try_iter().collect() })
+    Ok(std::mem::take(&mut search.found()))
 }
 
 /// A directory that is still to be visited.
@@ -110,8 +106,7 @@ struct Search<'a> {
     settled_before: i64,
     has_learnt: AtomicBool,
     too_deep: OnceLock<PathBuf>,
-    git_directories: Sender<PathBuf>,
-    hidden: Sender<PathBuf>,
+    found: Mutex<Found>,
 }
 
 impl Search<'_> {
@@ -205,10 +200,14 @@ impl Search<'_> {
         true
     }
 
+    fn found(&self) -> MutexGuard<'_, Found> {
+        self.found.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn hides(&self, path: &Path, is_directory: bool) -> bool {
         let is_hidden = (self.is_hidden)(path, is_directory);
         if is_hidden {
-            report(&self.hidden, path);
+            self.found().hidden.push(path.to_owned());
         }
         is_hidden
     }
@@ -216,14 +215,10 @@ impl Search<'_> {
     fn examine(&self, path: &Path) {
         let dot_git = path.join(".git");
         if dot_git.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-            report(&self.git_directories, &dot_git);
+            self.found().git_directories.push(dot_git);
         }
         if git::is_git(path) {
-            report(&self.git_directories, path);
+            self.found().git_directories.push(path.to_owned());
         }
     }
-}
-
-fn report(list: &Sender<PathBuf>, path: &Path) {
-    list.send(path.to_owned()).expect("the lists outlive the search");
 }
