@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use super::Step;
 use crate::content::Files;
 use crate::error::{During, Error, Result};
-use crate::node::{Blob, FILE_BITS, Node};
+use crate::node::{Blob, FILE_BITS, Node, Stamp};
 use crate::threads;
 
 /// Fewer files are not worth starting threads for.
@@ -23,19 +23,26 @@ const SHARED_FROM: usize = 256;
 /// One thread takes at most this many files of a directory at a time.
 const BATCH: usize = 128;
 
-pub(super) struct NewFile<'a> {
+/// A step's `after`, on its way to `path`.
+pub(super) struct Placement<'a> {
     pub path: &'a Path,
     pub step: &'a Step,
+    /// The entry that it replaces.
+    pub replaced: Option<Stamp>,
     pub is_written: bool,
 }
 
-/// Writes what it can. It leaves hard links, files that need git's lock, and those on a
-/// filesystem that refuses to make or link a file without a name.
-pub(super) fn create(files: &Files, new: &mut [NewFile<'_>], is_root: bool) -> Result<()> {
+/// Writes those of the `placements` that are new files. It leaves hard links, files that need
+/// git's lock, and those on a filesystem that refuses to make or link a file without a name.
+pub(super) fn create(files: &Files, placements: &mut [Placement<'_>], is_root: bool) -> Result<()> {
+    let is_new = |it: &Placement<'_>| {
+        it.replaced.is_none() && matches!(it.step.after, Some(Node::File { .. }))
+    };
+    let mut new: Vec<_> = placements.iter_mut().filter(|it| is_new(it)).collect();
     let (failure, is_many) = (OnceLock::new(), new.len() >= SHARED_FROM);
     let siblings = new.chunk_by_mut(|one, other| one.path.parent() == other.path.parent());
     let mut batches = siblings.flat_map(|siblings| siblings.chunks_mut(BATCH));
-    let write = |batch: &mut [NewFile<'_>]| {
+    let write = |batch: &mut [&mut Placement<'_>]| {
         if failure.get().is_none()
             && let Err(error) = create_siblings(files, batch, is_root)
         {
@@ -49,10 +56,14 @@ pub(super) fn create(files: &Files, new: &mut [NewFile<'_>], is_root: bool) -> R
     failure.into_inner().map_or(Ok(()), Err)
 }
 
-fn create_siblings(files: &Files, siblings: &mut [NewFile<'_>], is_root: bool) -> Result<()> {
+fn create_siblings(
+    files: &Files,
+    siblings: &mut [&mut Placement<'_>],
+    is_root: bool,
+) -> Result<()> {
     let first = siblings[0].path;
     let (parent, _) = files.trees.parent(first).during("open the directory of", first)?;
-    for NewFile { path, step, is_written } in siblings {
+    for Placement { path, step, is_written, .. } in siblings {
         let path = *path;
         let Some(Node::File {
             attributes,

@@ -15,7 +15,7 @@ use awf_changes::Attributes;
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::create::{NewFile, create, fill, times};
+use super::create::{Placement, create, fill, times};
 use super::{Role, Step};
 use crate::content::Files;
 use crate::error::{During, Error, Result};
@@ -182,28 +182,19 @@ impl<'a> Writer<'a> {
     /// Directories come first, then new files, then all that may refer to those.
     fn place_all<'s>(
         &mut self,
-        steps: impl Iterator<Item = (&'s Path, &'s Step, Option<Stamp>)> + Clone,
+        steps: impl Iterator<Item = (&'s Path, &'s Step, Option<Stamp>)>,
     ) -> Result<()> {
-        let mut new = Vec::new();
-        for (path, step, replaced) in steps.clone() {
-            match step.after {
-                Some(Node::Directory(_)) => self.place(path, step, replaced)?,
-                Some(Node::File { .. }) if replaced.is_none() => {
-                    new.push(NewFile { path, step, is_written: false });
-                }
-                _ => {}
-            }
-        }
-        create(self.files, &mut new, self.is_root)?;
-        let mut written = new.iter().map(|file| file.is_written);
+        let mut rest = Vec::new();
         for (path, step, replaced) in steps {
-            match step.after {
-                Some(Node::Directory(_)) => {}
-                Some(Node::File { .. }) if replaced.is_none() && written.next() == Some(true) => {}
-                _ => self.place(path, step, replaced)?,
+            if is_directory(step.after.as_ref()) {
+                self.place(path, step, replaced)?;
+            } else {
+                rest.push(Placement { path, step, replaced, is_written: false });
             }
         }
-        Ok(())
+        create(self.files, &mut rest, self.is_root)?;
+        let mut unwritten = rest.iter().filter(|it| !it.is_written);
+        unwritten.try_for_each(|it| self.place(it.path, it.step, it.replaced))
     }
 
     /// Writes `step.after` over the entry with the stamp `replaced`, or where there is none.
