@@ -8,7 +8,7 @@ use awf_credentials::{API_PROXY_ADDRESS, API_PROXY_PORTS, Credentials};
 use awf_gateway::{Endpoint, Gateway, GuestSetup};
 use awf_protocol::message::Job;
 use awf_runtime::{GuestFile, HostView, Mount, Runtime, Sandbox};
-use awf_workspace::{Begin, Transaction};
+use awf_workspace::{Begin, Store, Transaction};
 use std::ffi::OsString;
 use std::fs;
 use std::io::IsTerminal;
@@ -26,6 +26,7 @@ pub struct Places {
     work_dir: Option<PathBuf>,
     /// AWF's own files.
     masked: Vec<PathBuf>,
+    store: Store,
 }
 
 impl Places {
@@ -38,7 +39,7 @@ impl Places {
         let (logs_dir, audit_dir) =
             (output(options.logging.proxy_logs_dir.as_deref())?, output(audit_dir)?);
         let work_dir = output(options.container.work_dir.as_deref())?;
-        host.store()?;
+        let store = host.store()?;
         let state_dir = host.state_dir.canonicalize()?;
         ensure!(
             !state_dir.starts_with(&workspace),
@@ -64,7 +65,7 @@ impl Places {
         // Outputs that are put around the workspace, in /tmp say, are not in the guest's view.
         masked.retain(|dir| !workspace.starts_with(dir));
         options.filesystem.check(&workspace, &mounts)?;
-        Ok(Self { workspace, mounts, logs_dir, audit_dir, work_dir, masked })
+        Ok(Self { workspace, mounts, logs_dir, audit_dir, work_dir, masked, store })
     }
 }
 
@@ -101,8 +102,8 @@ impl Prepared {
         let view = runtime.shows_host_tools().then(survey);
         let is_live = options.workspace.mode == Some(workspace::Mode::Live);
         let xdg = host.variable("XDG_CONFIG_HOME").map(Path::new);
-        let store = host.store()?;
-        let protect = || awf_workspace::protected_paths(&store, &places.workspace, Some(home), xdg);
+        let store = &places.store;
+        let protect = || awf_workspace::protected_paths(store, &places.workspace, Some(home), xdg);
         let live = is_live.then(protect).transpose()?;
         let begin = begin(host, options, command, &places, view.as_ref(), &credentials)?;
         let transaction = store.begin(begin)?;
