@@ -224,27 +224,18 @@ fn density(world: &World) {
     );
 }
 
-fn beside_outside(world: &World, work: &str, rounds: usize, script: &str, target: &str) {
+fn build(world: &World) {
+    world.outside("tar xf /usr/src/linux-source-6.1.tar.xz --strip-components=1; make -s tinyconfig prepare; sync").ok();
+    let script = "rm -f mm/*.o; make -s -j2 mm/";
     let [ours, outside] = Samples::interleave(
-        rounds,
+        11,
         "ms",
         [&mut || launch_time(world, &mut world.command(&[], script)), &mut || {
             milliseconds(world.program("bash").args(["-c", script]))
         }],
     );
-    row(work, &ours, format!("Outside: {outside}"), ours.median() / outside.median(), target);
-}
-
-fn build(world: &World) {
-    world.outside("tar xf /usr/src/linux-source-6.1.tar.xz --strip-components=1; make -s tinyconfig prepare; sync").ok();
-    let script = "rm -f mm/*.o; make -s -j2 mm/";
-    beside_outside(
-        world,
-        "Building Linux's `mm/`, with launch and copy-back",
-        11,
-        script,
-        "≤ 1.1×",
-    );
+    let work = "Building Linux's `mm/`, with launch and copy-back";
+    row(work, &ours, format!("Outside: {outside}"), ours.median() / outside.median(), "≤ 1.1×");
 }
 
 fn git_status(world: &World) {
