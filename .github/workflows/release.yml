@@ -14,7 +14,7 @@ jobs:
   package:
     runs-on: ubuntu-24.04
     # An older C library than the runner's, so that the binary runs on more systems.
-    container: rust:1.95-bookworm
+    container: rust:1.100-bookworm
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@93cb6efe18208431cddfb8368fd83d5badbf9bfd # v5

@@ -38,10 +38,9 @@ impl Policy {
             format!("the block rule {block} covers all of it")
         } else if class == Some(AddressClass::Loopback) {
             "to reach this machine, allow localhost:PORT".into()
-        } else if let Some(class) = class.filter(|class| !class.is_routable()) {
-            format!("{class} addresses are never reachable")
         } else {
-            return None;
+            let class = class.filter(|class| !class.is_routable())?;
+            format!("{class} addresses are never reachable")
         };
         Some(format!("The allow rule {rule} has no effect: {why}"))
     }

@@ -149,7 +149,9 @@ impl Parser<'_> {
                 b'\n' => break,
                 _ if comment => continue,
                 blank @ (b' ' | b'\t' | b'\r') if !quoted => {
-                    value.extend(Some(blank).filter(|_| !value.is_empty()));
+                    if !value.is_empty() {
+                        value.push(blank);
+                    }
                     continue;
                 }
                 b'#' | b';' if !quoted => {
