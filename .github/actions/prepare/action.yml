@@ -1,5 +1,5 @@
 name: Prepare the runner
-description: Installs the Rust version that Cargo.toml names, and restores built guest kernels.
+description: Installs the Rust version that Cargo.toml names and Node.js 26, and restores built guest kernels.
 runs:
   using: composite
   steps:
@@ -14,6 +14,11 @@ runs:
         } >>"$GITHUB_ENV"
         # Made now, so that it is not root's.
         mkdir -p ~/.cache/awf
+    # The test world has a PATH of its own, on which this directory comes first.
+    - shell: bash
+      run: |
+        npm install --prefix "$RUNNER_TEMP/node" --no-audit --no-fund node@26
+        sudo install "$RUNNER_TEMP/node/node_modules/node/bin/node" /usr/local/bin/node
     # The tests run awf as an ordinary user from a temporary path, which no profile covers.
     - shell: bash
       run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
