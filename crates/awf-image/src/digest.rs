@@ -1,7 +1,7 @@
 //! Content digests, and a reader that computes one.
 
 use crate::error::{Context, Error, Result};
-use ring::digest::{self, SHA256};
+use aws_lc_rs::digest::{self, SHA256};
 use std::io::{self, Read};
 
 /// A SHA-256 digest, written `sha256:HEX`.
@@ -13,16 +13,16 @@ impl Digest {
     pub(crate) const FORM: &str = "a digest is sha256: and 64 hexadecimal digits";
 
     pub fn of(bytes: &[u8]) -> Self {
-        Self::from_ring(digest::digest(&SHA256, bytes))
+        Self::from_hash(digest::digest(&SHA256, bytes))
     }
 
     pub(crate) fn of_reader(reader: impl Read) -> io::Result<Self> {
         let mut hashing = Hashing::new(reader);
         io::copy(&mut hashing, &mut io::sink())?;
-        Ok(Self::from_ring(hashing.state.finish()))
+        Ok(Self::from_hash(hashing.state.finish()))
     }
 
-    fn from_ring(digest: digest::Digest) -> Self {
+    fn from_hash(digest: digest::Digest) -> Self {
         Self(digest.as_ref().try_into().expect("SHA-256 has 32 bytes"))
     }
 
@@ -72,7 +72,7 @@ impl<R: Read> Hashing<R> {
     /// Reads what is left, and checks the whole.
     pub fn finish(mut self, wanted: Digest, what: &str) -> Result<()> {
         io::copy(&mut self, &mut io::sink()).to(format_args!("read {what}"))?;
-        Digest::from_ring(self.state.finish()).expect(wanted, what)
+        Digest::from_hash(self.state.finish()).expect(wanted, what)
     }
 }
 

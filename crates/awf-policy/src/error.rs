@@ -36,7 +36,7 @@ pub enum Error {
         "a ruleset is YAML, spaced with plain spaces and without a code fence, that has `version: 1` \
          and `rules`, a list of `domain` entries"
     )]
-    Ruleset(#[source] serde_norway::Error),
+    Ruleset(#[source] Box<crate::YamlError>),
     #[error("ruleset version {0:?} is not supported: use `version: 1`")]
     RulesetVersion(String),
 }

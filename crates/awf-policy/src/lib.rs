@@ -20,6 +20,7 @@ mod services;
 mod url;
 mod verdict;
 mod warnings;
+mod yaml;
 
 pub use address::{AddressClass, AddressRange};
 pub use dlp::find_credential;
@@ -32,3 +33,4 @@ pub use rule::{Pattern, Rule, Scheme};
 pub use services::{DANGEROUS_PORTS, HOST_NAME, Peer, Ports};
 pub use url::{Url, UrlRule};
 pub use verdict::{Denial, Grant, Route};
+pub use yaml::{YamlError, from_yaml};

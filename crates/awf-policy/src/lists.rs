@@ -48,7 +48,8 @@ fn never_blank<'de, D: Deserializer<'de>>(value: D) -> Result<Option<bool>, D::E
 
 /// Parses a YAML ruleset. `subdomains: false` limits an entry to the name itself.
 pub fn parse_ruleset(text: &str) -> Result<Vec<Rule>, Error> {
-    let ruleset: Ruleset = serde_norway::from_str(without_bom(text)).map_err(Error::Ruleset)?;
+    let ruleset: Ruleset =
+        crate::from_yaml(without_bom(text)).map_err(|error| Error::Ruleset(error.into()))?;
     if ruleset.version != "1" {
         return Err(Error::RulesetVersion(ruleset.version));
     }

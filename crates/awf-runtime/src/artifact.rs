@@ -107,7 +107,7 @@ fn is_settled(metadata: &Metadata) -> bool {
 }
 
 pub fn sha256(mut reader: impl Read) -> io::Result<String> {
-    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+    let mut digest = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
     let mut buffer = vec![0; 256 << 10];
     while let count @ 1.. = reader.read(&mut buffer)? {
         digest.update(&buffer[..count]);
@@ -117,7 +117,7 @@ pub fn sha256(mut reader: impl Read) -> io::Result<String> {
 
 /// A digest of a file's length and of its pages that are not all zero.
 pub(crate) fn sparse_sha256(file: &File) -> io::Result<String> {
-    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+    let mut digest = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
     digest.update(&file.metadata()?.len().to_le_bytes());
     awf_sys::fs::for_each_filled_page(file, |offset, page| {
         digest.update(&offset.to_le_bytes());

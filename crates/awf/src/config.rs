@@ -133,19 +133,23 @@ fn strip_defaults(schema: &mut Value) {
     }
 }
 
-/// YAML's own value type reads both formats, because it refuses a key that is given twice.
 fn parse(text: &str, path: &Path) -> Result<Value> {
     ensure!(!text.trim().is_empty(), "it is empty");
-    let extension = path.extension().map(|extension| extension.to_ascii_lowercase());
-    let value: serde_norway::Value = match (serde_json::from_str(text), extension) {
-        (Ok(value), _) => value,
-        (Err(error), Some(extension)) if extension == "json" => {
+    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    let value = match (serde_json::from_str(text), awf_policy::from_yaml(text)) {
+        (Err(error), _) if is_json => {
             return Err(error).context("it must be plain JSON, without comments or a code fence");
         }
-        _ => serde_norway::from_str(text)
-            .context("it must be JSON, or YAML indented with spaces and without a code fence")?,
+        // JSON is YAML too, and only that reader refuses a key that is given twice.
+        (_, Err(error @ awf_policy::YamlError::DuplicateMappingKey { .. })) => {
+            return Err(error.into());
+        }
+        (Ok(value), _) => value,
+        (Err(_), yaml) => {
+            yaml.context("it must be JSON, or YAML indented with spaces and without a code fence")?
+        }
     };
-    match serde_json::to_value(value)? {
+    match value {
         Value::Null => Ok(Map::new().into()),
         value @ Value::Object(_) => Ok(value),
         _ => bail!("it must hold a mapping of settings"),

@@ -294,14 +294,13 @@ fn tls() -> (tokio_rustls::TlsAcceptor, Arc<rustls::ClientConfig>) {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(issued.cert.der().clone()).unwrap();
     let key = issued.signing_key.serialize_der().try_into().unwrap();
-    #[allow(deprecated, reason = "ring is the provider that the product uses")]
-    let ring = Arc::new(rustls::crypto::ring::default_provider());
-    let server = rustls::ServerConfig::builder_with_provider(Arc::clone(&ring))
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let server = rustls::ServerConfig::builder_with_provider(Arc::clone(&provider))
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth();
     let server = server.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
-    let client = rustls::ClientConfig::builder_with_provider(ring)
+    let client = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)

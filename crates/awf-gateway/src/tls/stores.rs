@@ -1,6 +1,6 @@
 //! Certificates in the forms that the guest's programs read.
 
-use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
+use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 use rustls::pki_types::CertificateDer;
 
 const JKS_MAGIC: u32 = 0xfeed_feed;

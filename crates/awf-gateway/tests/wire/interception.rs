@@ -17,12 +17,16 @@ struct Bumped {
 
 impl Bumped {
     /// The server has a trusted certificate for `certified`.
-    #[allow(deprecated)]
     fn start(urls: &str, certified: &str) -> Bumped {
         let made = rcgen::generate_simple_self_signed([certified.into()]).unwrap();
         let mut roots = tempfile::NamedTempFile::new().unwrap();
         roots.put(made.cert.pem() + &made.signing_key.serialize_pem());
-        let tls = ServerConfig::builder().with_no_client_auth();
+        let tls = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
         let tls = tls.with_single_cert(vec![made.cert.into()], made.signing_key.into()).unwrap();
         let spec =
             Spec { ssl_bump: true, allow_urls: parse_csv(urls).unwrap(), ..allowing("ok.test") };

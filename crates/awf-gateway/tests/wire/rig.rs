@@ -236,13 +236,17 @@ pub fn resolver(address: &str) -> Arc<Mutex<Vec<String>>> {
 }
 
 /// A TLS client that trusts the certificates in `pem`.
-#[allow(deprecated)]
 pub fn tls_client(name: &str, pem: &[u8]) -> rustls::ClientConnection {
     use rustls::pki_types::{CertificateDer, pem::PemObject};
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
-    let config =
-        rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let config = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_root_certificates(roots)
+    .with_no_client_auth();
     rustls::ClientConnection::new(config.into(), ServerName::try_from(name.to_owned()).unwrap())
         .unwrap()
 }

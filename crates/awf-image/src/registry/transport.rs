@@ -34,8 +34,7 @@ pub(super) struct Answer {
 
 impl Transport {
     pub fn new(access: &Access) -> Result<Self> {
-        #[allow(deprecated, reason = "it wants a provider with post-quantum key exchange")]
-        let provider = rustls::crypto::ring::default_provider();
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
         let roots = access.roots.iter().map(|root| Certificate::from_der(root).to_owned());
         let tls = TlsConfig::builder().root_certs(RootCerts::from(roots));
         let tls = tls.unversioned_rustls_crypto_provider(provider.into()).build();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use ring::digest;
+use aws_lc_rs::digest;
 
 use super::config;
 use super::split::Link;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use awf_changes::Time;
-use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
+use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
