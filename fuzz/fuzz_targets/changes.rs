@@ -15,10 +15,10 @@ libfuzzer_sys::fuzz_target!(|records: &[u8]| {
         fs::write(workspace.join(file), "ref: refs/heads/main\n").unwrap();
     }
     std::os::unix::fs::symlink("../o", workspace.join("l")).unwrap();
-    let limits = Limits { data_bytes: 1 << 20, apparent_bytes: 1 << 24, ..Limits::default() };
+    let limits = Limits { data_bytes: 1 << 20, ..Limits::default() };
     let begin = Begin { run_id: "1".into(), workspace: workspace.clone(), limits, ..Begin::default() };
     let mut transaction = Store::open(&dir.path().join("s")).unwrap().begin(begin).unwrap();
-    if transaction.receive(&mut b"awf-changes 1\n".chain(records)).is_ok() {
+    if transaction.receive(&mut b"awf-changes 1\n".chain(records), &[]).is_ok() {
         let _ = transaction.finish(CopyBack::Apply, 0);
     }
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);

@@ -35,6 +35,10 @@ pub struct Overlay {
     /// Top first. They are read only for the contents of renamed directories.
     pub lowers: Vec<PathBuf>,
     pub xattrs: Xattrs,
+    /// The reader can open the upper layer as its files' owner, so their bytes need not be sent.
+    pub is_local: bool,
+    /// If there are any, only the changes at and below these relative paths are sent.
+    pub only: Vec<PathBuf>,
 }
 
 /// Writes the change stream of these overlays, one per tree.
@@ -49,7 +53,12 @@ pub fn export(overlays: &[Overlay], out: &mut dyn Write) -> Result<(), Error> {
             Exporter { overlay, writer: &mut writer, files: &mut files, path: PathBuf::new() };
         let upper = open_root(&overlay.upper)
             .map_err(|source| Error::Overlay { path: overlay.upper.clone(), source })?;
-        let root = Directory { upper: Some(upper), origin: Some(PathBuf::new()), complete: false };
+        let root = Directory {
+            upper: Some(upper),
+            origin: Some(PathBuf::new()),
+            complete: false,
+            is_reachable: overlay.is_local,
+        };
         exporter.directory(&root, 0)?;
     }
     writer.finish()
@@ -62,6 +71,8 @@ struct Directory {
     origin: Option<PathBuf>,
     /// The host has other contents at this path, so the lower entries must be sent as well.
     complete: bool,
+    /// The reader can get to its files in the upper layer.
+    is_reachable: bool,
 }
 
 #[derive(Default)]
@@ -99,17 +110,29 @@ impl<W: Write> Exporter<'_, W> {
         names.dedup_by(|lower, higher| lower.0 == higher.0);
         for (name, level) in names {
             self.path.push(&name);
+            let only = &self.overlay.only;
+            let is_wanted = only.is_empty() || only.iter().any(|path| self.path.starts_with(path));
+            if !is_wanted && !only.iter().any(|path| path.starts_with(&self.path)) {
+                self.path.pop();
+                continue;
+            }
             let in_upper = level == 0 && directory.upper.is_some();
             let layer = layers[level];
             let stat = self.read(fs::statat(layer, &name, AtFlags::SYMLINK_NOFOLLOW))?;
             if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
-                let child = self.read(self.child(directory, in_upper.then_some(layer), &name))?;
+                let mut child =
+                    self.read(self.child(directory, in_upper.then_some(layer), &name))?;
+                child.is_reachable &= stat.st_mode & 0o100 != 0;
                 let item = Item::Directory {
                     attributes: Attributes::from(&stat),
-                    complete: child.complete,
+                    complete: child.complete && is_wanted,
                 };
                 self.writer.record(&Record::Entry(name, item))?;
                 self.directory(&child, depth + 1)?;
+            } else if in_upper && directory.is_reachable && is_plain_file(&stat) {
+                let attributes = Attributes::from(&stat);
+                let item = Item::InLayer { attributes, size: stat.st_size.cast_unsigned() };
+                self.writer.record(&Record::Entry(name, item))?;
             } else if !(directory.complete && is_whiteout(&stat)) {
                 self.leaf(layer, name, &stat)?;
             }
@@ -141,7 +164,7 @@ impl<W: Write> Exporter<'_, W> {
             None => beside(name),
         };
         let complete = parent.complete || origin.as_ref() != Some(&self.path);
-        Ok(Directory { upper, origin, complete })
+        Ok(Directory { upper, origin, complete, is_reachable: parent.is_reachable })
     }
 
     fn leaf(&mut self, layer: &OwnedFd, name: OsString, stat: &Stat) -> Result<(), Error> {
@@ -179,7 +202,7 @@ impl<W: Write> Exporter<'_, W> {
         if size <= BLOCK_BYTES && stat.st_blocks > 0 {
             return self.data(&file, 0..size);
         }
-        self.read(data_ranges(&file, size))?
+        self.read(data_ranges(&file, 0..size))?
             .into_iter()
             .try_for_each(|range| self.data(&file, range))
     }
@@ -238,6 +261,13 @@ fn xattr(file: &OwnedFd, name: &str) -> io::Result<Option<Vec<u8>>> {
         Err(Errno::NODATA) => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+/// A file with one name, which its owner may read and which grants nobody's rights.
+fn is_plain_file(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode).is_file()
+        && stat.st_nlink == 1
+        && stat.st_mode & 0o7400 == 0o400
 }
 
 fn is_whiteout(stat: &Stat) -> bool {

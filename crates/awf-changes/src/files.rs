@@ -23,10 +23,10 @@ pub fn names_in(directory: impl AsFd) -> io::Result<Vec<OsString>> {
     Ok(names)
 }
 
-/// The parts of a file's first `size` bytes that are not holes.
-pub fn data_ranges(file: impl AsFd, size: u64) -> io::Result<Vec<Range<u64>>> {
+/// The parts of a stretch of a file that are not holes.
+pub fn data_ranges(file: impl AsFd, stretch: Range<u64>) -> io::Result<Vec<Range<u64>>> {
     let mut ranges = Vec::new();
-    let mut position = 0;
+    let Range { start: mut position, end: size } = stretch;
     while position < size {
         let range = match seek(&file, SeekFrom::Data(position)) {
             Ok(start) if start >= size => break,

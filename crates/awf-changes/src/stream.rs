@@ -34,6 +34,13 @@ impl Time {
         let time = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
         Self::new(time.tv_sec, time.tv_nsec)
     }
+
+    #[must_use]
+    pub fn plus_nanos(self, nanos: i64) -> Self {
+        const SECOND: i64 = 1_000_000_000;
+        let nanos = i64::from(self.nanos) + nanos;
+        Self::new(self.seconds.saturating_add(nanos.div_euclid(SECOND)), nanos.rem_euclid(SECOND))
+    }
 }
 
 /// The metadata that travels with an entry. Owners and extended attributes do not.
@@ -87,6 +94,11 @@ pub enum Item {
     /// A device, socket or FIFO.
     Special,
     Removed,
+    /// A file with one name, whose bytes the host can read at this path in the upper layer.
+    InLayer {
+        attributes: Attributes,
+        size: u64,
+    },
 }
 
 /// Encodes a change stream.

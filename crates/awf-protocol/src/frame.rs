@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 const MAGIC: [u8; 4] = *b"AWF\0";
 /// Changes with the layout of any frame or message.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -25,8 +25,9 @@ pub enum ToGuest {
     /// Sends this signal to every process.
     Signal(i32),
     Resize(WindowSize),
-    /// Asks a virtual machine for its change stream.
-    Export,
+    /// Asks a virtual machine for its change stream. If paths are given, relative to the
+    /// trees, it is for theirs alone.
+    Export(Vec<OsString>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,6 +93,16 @@ pub struct Job {
     pub proxy: SocketAddrV4,
     pub api_proxy: SocketAddrV4,
     pub watch: Watch,
+    pub strays: Strays,
+}
+
+/// What the command makes beside the workspace would vanish with the guest, so it is copied.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Strays {
+    /// The directories whose new entries count.
+    pub directories: Vec<OsString>,
+    /// Each copy has its whole path below this directory.
+    pub destination: OsString,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -27,9 +27,12 @@ pub use session::{Connection, Ending, Interruptions, Session, terminal_size};
 pub use sweep::sweep;
 
 use awf_protocol::message::Troubles;
+use awf_sys::caller::Caller;
 use awf_sys::seccomp::Watch;
 use awf_sys::signal::Signals;
+use awf_workspace::Medium;
 use std::io::Read;
+use std::path::{Path, PathBuf};
 
 /// The static supervisor that was built with this AWF.
 pub static SUPERVISOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/awf-supervisor"));
@@ -48,6 +51,9 @@ pub trait Runtime {
     /// Whether the guest sees the [`HostView`].
     fn shows_host_tools(&self) -> bool;
 
+    /// The form in which the guest gets the workspace.
+    fn medium(&self, caller: &Caller, workspace: &Path) -> Result<Medium>;
+
     fn plan(&mut self, sandbox: &Sandbox<'_>) -> Result<Plan>;
 
     /// Starts the guest. Gives up with [`Error::Interrupted`] when a signal arrives.
@@ -65,6 +71,16 @@ pub trait Runtime {
 
     /// The change stream, once the command has ended.
     fn changes(&mut self, keeper: &Keeper, session: Option<&Session>) -> Result<Box<dyn Read>>;
+
+    /// The upper layer of each tree, if the host can read it.
+    fn upper_layers(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Waits until no process of the guest can write to those layers.
+    fn await_end(&mut self, _keeper: &Keeper) -> Result<()> {
+        Ok(())
+    }
 
     /// Ends the guest, also one that only half started.
     fn stop(&mut self, keeper: &Keeper, inquiry: Inquiry) -> Result<Remains>;

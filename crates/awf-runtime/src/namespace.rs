@@ -5,13 +5,13 @@ use crate::{Connection, Inquiry, Keeper, Plan, Remains, Result, Runtime, Sandbox
 use crate::{exposure, gvisor};
 use awf_changes::Xattrs;
 use awf_protocol::message::Troubles;
-use awf_sys::caller::{Caller, Privilege};
+use awf_sys::caller::Caller;
 use awf_sys::cgroup::{Cgroup, Limits};
 use awf_sys::seccomp::{Profile, Watch};
 use awf_sys::signal::Signals;
 use awf_sys::view::{Overlay, Patch, Source, View};
 use awf_sys::{Context, Ids};
-use awf_workspace::Tree;
+use awf_workspace::{Medium, Tree};
 use std::fs;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::AsFd;
@@ -26,6 +26,7 @@ pub struct Namespace {
     cgroup: Option<Cgroup>,
     supervisor_errors: Option<PipeReader>,
     keepable: Vec<(&'static str, String)>,
+    upper_layers: Vec<PathBuf>,
 }
 
 impl Namespace {
@@ -52,7 +53,15 @@ impl Runtime for Namespace {
         false
     }
 
+    fn medium(&self, caller: &Caller, workspace: &Path) -> Result<Medium> {
+        let user = crate::sandbox::user(caller, workspace)?;
+        Ok(Medium::Directory { guest: if self.runsc.is_some() { Ids::ROOT } else { user } })
+    }
+
     fn plan(&mut self, sandbox: &Sandbox<'_>) -> Result<Plan> {
+        let trees = sandbox.copied_trees().iter().enumerate();
+        self.upper_layers =
+            trees.map(|(index, tree)| overlay(sandbox, index, tree).upper()).collect();
         if sandbox.recovering {
             return plan_recovery(sandbox);
         }
@@ -64,7 +73,7 @@ impl Runtime for Namespace {
         for (path, name) in sandbox.private_directories() {
             view.add(path, Source::Scratch(sandbox.throwaway().join(name)));
         }
-        let overlays = add_overlays(view, sandbox, &layering)?;
+        let overlays = add_overlays(view, sandbox, &layering);
         sandbox.furnish(view, if self.runsc.is_some() { Ids::ROOT } else { sandbox.user()? })?;
         let writes_to_host = sandbox.live.is_some() || sandbox.mounts.iter().any(|m| m.writable);
         let forbid_setuid = writes_to_host && layering.stand_in.is_some();
@@ -78,7 +87,7 @@ impl Runtime for Namespace {
         Ok(Plan {
             launches: vec![supervisor],
             cgroup: self.cgroup.clone(),
-            overlays: overlays.iter().map(layers).collect(),
+            overlays: overlays.iter().map(|overlay| layers(overlay, sandbox)).collect(),
             ..Plan::new(sandbox)
         })
     }
@@ -124,6 +133,14 @@ impl Runtime for Namespace {
         Ok(Box::new(Exported { stream, errors }))
     }
 
+    fn upper_layers(&self) -> Vec<PathBuf> {
+        self.upper_layers.clone()
+    }
+
+    fn await_end(&mut self, keeper: &Keeper) -> Result<()> {
+        keeper.stop(0, Duration::ZERO)
+    }
+
     fn stop(&mut self, keeper: &Keeper, _: Inquiry) -> Result<Remains> {
         if self.supervisor_errors.is_some() {
             keeper.stop(0, Duration::ZERO)?;
@@ -140,28 +157,21 @@ impl Runtime for Namespace {
 }
 
 /// Adds the workspace's trees, unless they are live.
-fn add_overlays(
-    view: &mut View,
-    sandbox: &Sandbox<'_>,
-    layering: &Layering,
-) -> Result<Vec<Overlay>> {
+fn add_overlays(view: &mut View, sandbox: &Sandbox<'_>, layering: &Layering) -> Vec<Overlay> {
     let mut overlays = Vec::new();
     for (index, tree) in sandbox.copied_trees().iter().enumerate() {
         let (ids, rootless) = (layering.workspace_ids(), layering.rootless);
-        let mut overlay = Overlay { ids, rootless, ..overlay(sandbox, index, tree) };
-        if !can_be_lower(&tree.path, sandbox, layering) {
-            overlay.lower = copy_tree(&tree.path, &overlay.store, sandbox)?;
-        }
+        let overlay = Overlay { ids, rootless, ..overlay(sandbox, index, tree) };
         view.add(&tree.path, Source::Overlay(overlay.clone()));
         overlays.push(overlay);
     }
-    Ok(overlays)
+    overlays
 }
 
 fn overlay(sandbox: &Sandbox<'_>, index: usize, tree: &Tree) -> Overlay {
     let hidden = tree.hidden.iter().map(|path| Patch { path: path.clone(), contents: None });
     Overlay {
-        lower: tree.path.clone(),
+        layers: tree.layers.iter().map(Into::into).collect(),
         store: sandbox.transaction.scratch().join(index.to_string()),
         patches: sandbox.patches(tree).into_iter().chain(hidden).collect(),
         volatile: true,
@@ -169,35 +179,14 @@ fn overlay(sandbox: &Sandbox<'_>, index: usize, tree: &Tree) -> Overlay {
     }
 }
 
-/// In a user namespace, overlayfs cannot copy up what belongs to another user or group.
-fn can_be_lower(tree: &Path, sandbox: &Sandbox<'_>, layering: &Layering) -> bool {
-    let is_own = |path: &Path| {
-        path.symlink_metadata().is_ok_and(|m| Ids::owner_of(&m) == sandbox.caller.ids)
-    };
-    let top =
-        || fs::read_dir(tree).into_iter().flatten().flatten().take(256).map(|entry| entry.path());
-    layering.can_layer(tree)
-        && match sandbox.caller.privilege {
-            Privilege::User => is_own(tree) && top().all(|path| is_own(&path)),
-            Privilege::Sudo => true,
-            Privilege::Root => layering.can_map(tree),
-        }
-}
-
-fn copy_tree(tree: &Path, store: &Path, sandbox: &Sandbox<'_>) -> Result<PathBuf> {
-    tracing::debug!("Copying {}, since it cannot be an overlay's lower layer", tree.display());
-    fs::create_dir(store).to(format_args!("create {}", store.display()))?;
-    let copy = store.join("copy");
-    let owners = if sandbox.caller.ids.uid == 0 { ",ownership" } else { "" };
-    let mut cp = host::tool_command(&host::find_tool("cp", "coreutils", sandbox.caller, tree)?);
-    cp.args(["-RP", "--reflink=auto", &format!("--preserve=mode,timestamps{owners}")]);
-    host::run_tool(cp.arg(tree).arg(&copy))?;
-    Ok(copy)
-}
-
-fn layers(overlay: &Overlay) -> awf_changes::Overlay {
-    let xattrs = if overlay.rootless { Xattrs::User } else { Xattrs::Trusted };
-    awf_changes::Overlay { upper: overlay.upper(), lowers: overlay.lowers(), xattrs }
+fn layers(overlay: &Overlay, sandbox: &Sandbox<'_>) -> awf_changes::Overlay {
+    awf_changes::Overlay {
+        upper: overlay.upper(),
+        lowers: overlay.lowers(),
+        xattrs: if overlay.rootless { Xattrs::User } else { Xattrs::Trusted },
+        is_local: true,
+        only: sandbox.only.to_vec(),
+    }
 }
 
 fn plan_recovery(sandbox: &Sandbox<'_>) -> Result<Plan> {
@@ -209,9 +198,7 @@ fn plan_recovery(sandbox: &Sandbox<'_>) -> Result<Plan> {
         if !overlay.rootless && !sandbox.caller.has_root() {
             return Err("the run was started with sudo, so recover it with sudo".to_owned().into());
         }
-        let copy = overlay.store.join("copy");
-        overlay.lower = if copy.exists() { copy } else { overlay.lower };
-        overlays.push(layers(&overlay));
+        overlays.push(layers(&overlay, sandbox));
     }
     Ok(Plan { overlays, ..Plan::new(sandbox) })
 }

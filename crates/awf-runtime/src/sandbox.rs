@@ -15,6 +15,8 @@ pub struct Sandbox<'a> {
     pub transaction: &'a mut Transaction,
     /// Only read the changes that this run left behind earlier.
     pub recovering: bool,
+    /// If there are any, only the changes at and below these relative paths are read.
+    pub only: &'a [PathBuf],
     /// Share the real workspace, with these paths in it read-only.
     pub live: Option<&'a [PathBuf]>,
     pub host: Option<&'a HostView>,
@@ -54,6 +56,14 @@ pub(crate) fn throwaway(record: &Path) -> PathBuf {
     record.join("work")
 }
 
+/// Who the agent acts for: the caller or, if that is root, the workspace's owner.
+pub(crate) fn user(caller: &Caller, workspace: &Path) -> awf_sys::Result<Ids> {
+    if caller.ids.uid != 0 {
+        return Ok(caller.ids);
+    }
+    Ok(Ids::owner_of(&workspace.metadata().to("read the workspace's owner")?))
+}
+
 impl<'a> Sandbox<'a> {
     /// A sandbox that runs no command and reaches nothing.
     pub fn for_recovery(caller: &'a Caller, transaction: &'a mut Transaction) -> Self {
@@ -61,6 +71,7 @@ impl<'a> Sandbox<'a> {
             caller,
             transaction,
             recovering: true,
+            only: &[],
             live: None,
             host: None,
             mounts: &[],
@@ -146,12 +157,8 @@ impl<'a> Sandbox<'a> {
         throwaway(self.transaction.dir())
     }
 
-    /// Who the agent acts for: the caller or, if that is root, the workspace's owner.
     pub(crate) fn user(&self) -> awf_sys::Result<Ids> {
-        if self.caller.ids.uid != 0 {
-            return Ok(self.caller.ids);
-        }
-        Ok(Ids::owner_of(&self.workspace().metadata().to("read the workspace's owner")?))
+        user(self.caller, self.workspace())
     }
 
     /// Adds what every guest has, whatever its root holds.

@@ -1,6 +1,6 @@
 //! Starts the command, reaps its orphans, and ends what it leaves running.
 
-use crate::{Failure, machine, rename, stdio};
+use crate::{Failure, machine, rename, stdio, strays};
 use awf_protocol::Link;
 use awf_protocol::message::{Exit, FromGuest, Job, Troubles, WindowSize};
 use awf_sys::notify::{Call, Listener};
@@ -37,11 +37,13 @@ pub fn start(job: &Job, user: Option<Ids>, link: &Link<FromGuest>) -> Result<Run
     let command = command(job, user, stdio.ends);
     let (link, watch, max_processes) = (link.clone(), job.watch, job.max_processes);
     let directory = job.directory.clone();
+    let strays = strays::Watch::start(&job.strays);
     thread::spawn(move || {
         let message = match spawn(command, watch, max_processes) {
             Ok(pid) if link.send(&FromGuest::Started).is_ok() => {
                 let code = reap(pid);
                 drop(stdio.while_running);
+                strays.save();
                 let troubles = Troubles {
                     user_namespace_refused: USER_NAMESPACE_REFUSED.load(Ordering::Relaxed),
                     ..user.map(|_| machine::settle()).unwrap_or_default()

@@ -9,13 +9,14 @@ use awf_sys::view::Overlay;
 use awf_sys::{Context, Ids, Result, chain, mount};
 use rustix::mount::MountAttrFlags;
 use rustix::time::{ClockId, Timespec};
+use std::ffi::OsString;
 use std::io::{BufWriter, Write};
 use std::sync::mpsc;
 use std::time::SystemTime;
 
 pub struct Prepared {
     pub user: Ids,
-    export: mpsc::Sender<()>,
+    export: mpsc::Sender<Vec<OsString>>,
 }
 
 impl Prepared {
@@ -38,13 +39,15 @@ impl Prepared {
         }
         // This thread stays behind in the mount namespace where the layers can be seen.
         let (export, asked) = mpsc::channel();
-        std::thread::spawn(move || asked.recv().map(|()| send_changes(&machine.trees, &link)));
+        std::thread::spawn(move || {
+            asked.recv().map(|only| send_changes(&machine.trees, only, &link))
+        });
         machine.view.as_ref().map(mount::enter).transpose()?;
         Ok(Self { user: machine.user, export })
     }
 
-    pub fn export(&self) -> std::result::Result<(), Failure> {
-        Ok(self.export.send(())?)
+    pub fn export(&self, only: Vec<OsString>) -> std::result::Result<(), Failure> {
+        Ok(self.export.send(only)?)
     }
 }
 
@@ -57,11 +60,13 @@ fn mount_disk(disk: &Disk) -> std::io::Result<()> {
     mount::attach(mounted, awf_sys::fs::locate(&disk.mount_point)?)
 }
 
-fn send_changes(trees: &[Overlay], link: &Link<FromGuest>) {
+fn send_changes(trees: &[Overlay], only: Vec<OsString>, link: &Link<FromGuest>) {
     let layers = |tree: &Overlay| awf_changes::Overlay {
         upper: tree.upper(),
         lowers: tree.lowers(),
         xattrs: awf_changes::Xattrs::Trusted,
+        is_local: false,
+        only: only.iter().map(Into::into).collect(),
     };
     for tree in trees.iter().filter(|tree| !tree.upper().exists()) {
         // The run died before this layer was made, so it has no changes. A failure shows below.
@@ -78,7 +83,7 @@ fn send_changes(trees: &[Overlay], link: &Link<FromGuest>) {
 
 fn create_empty_layers(tree: &Overlay) -> std::io::Result<()> {
     tree.lowers().iter().chain([&tree.upper()]).try_for_each(std::fs::create_dir_all)?;
-    std::fs::set_permissions(tree.upper(), tree.lower.metadata()?.permissions())
+    std::fs::set_permissions(tree.upper(), std::fs::metadata(&tree.layers[0])?.permissions())
 }
 
 /// Writes everything to disk, and says what the machine ran short of.

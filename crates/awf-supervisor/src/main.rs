@@ -10,6 +10,7 @@ mod machine;
 mod probe;
 mod rename;
 mod stdio;
+mod strays;
 
 use awf_protocol::message::{FromGuest, ToGuest};
 use awf_protocol::{Link, VSOCK_PORT, greet};
@@ -116,7 +117,7 @@ impl Supervisor {
             }
             (ToGuest::Signal(number), ..) => job::signal_all(number),
             (ToGuest::Resize(size), _, Some(job)) => job.resize(size)?,
-            (ToGuest::Export, Some(machine), _) => machine.export()?,
+            (ToGuest::Export(only), Some(machine), _) => machine.export(only)?,
             _ => return Err("the run sent a message out of turn".into()),
         }
         Ok(())

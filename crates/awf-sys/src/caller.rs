@@ -114,8 +114,22 @@ pub(crate) fn set_ids(reserve: Ids, acting: Ids) -> Result<()> {
     Ok(())
 }
 
+/// The home directory of the user with this name.
+pub fn home_of(name: &[u8]) -> Option<PathBuf> {
+    look_up(Key::Name(&std::ffi::CString::new(name).ok()?)).map(|(_, home)| home)
+}
+
 /// The name and home directory of a user.
 fn account(uid: u32) -> Option<(OsString, PathBuf)> {
+    look_up(Key::Id(uid))
+}
+
+enum Key<'a> {
+    Id(u32),
+    Name(&'a CStr),
+}
+
+fn look_up(key: Key<'_>) -> Option<(OsString, PathBuf)> {
     let mut entry = std::mem::MaybeUninit::<libc::passwd>::uninit();
     let mut strings = [0; 4096];
     let mut found = std::ptr::null_mut();
@@ -123,7 +137,12 @@ fn account(uid: u32) -> Option<(OsString, PathBuf)> {
     // lie in `strings` and are copied out before either goes away.
     unsafe {
         let (entry, buffer) = (entry.as_mut_ptr(), strings.as_mut_ptr());
-        libc::getpwuid_r(uid, entry, buffer, strings.len(), &raw mut found);
+        match key {
+            Key::Id(uid) => libc::getpwuid_r(uid, entry, buffer, strings.len(), &raw mut found),
+            Key::Name(name) => {
+                libc::getpwnam_r(name.as_ptr(), entry, buffer, strings.len(), &raw mut found)
+            }
+        };
         let text = |pointer| OsStr::from_bytes(CStr::from_ptr(pointer).to_bytes()).to_owned();
         found.as_ref().map(|entry| (text(entry.pw_name), text(entry.pw_dir).into()))
     }

@@ -19,6 +19,7 @@ pub mod seccomp;
 pub mod signal;
 pub mod userns;
 pub mod view;
+pub mod writers;
 
 pub use error::{Context, Error, Result, chain};
 

@@ -5,6 +5,7 @@ use crate::fs::{Stamp, any_path};
 use crate::userns::IdMap;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// Everything that a confined process sees. It starts as an empty directory in memory.
@@ -85,8 +86,8 @@ impl Bind {
 /// A directory whose changes go to a private layer.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Overlay {
-    #[serde(with = "any_path")]
-    pub lower: PathBuf,
+    /// The paths of the read-only layers, top first.
+    pub layers: Vec<OsString>,
     pub ids: Option<IdMap>,
     /// Where the private layers are created.
     #[serde(with = "any_path")]
@@ -98,7 +99,7 @@ pub struct Overlay {
     pub volatile: bool,
 }
 
-/// A path of an overlay's lower directory that reads differently, or with `None` is absent.
+/// A path of an overlay's layers that reads differently, or with `None` is absent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Patch {
     #[serde(with = "any_path")]
@@ -115,9 +116,9 @@ impl Overlay {
         (!self.patches.is_empty()).then(|| self.store.join("patch"))
     }
 
-    /// The read-only layers, top first.
+    /// The read-only layers with the patches on top.
     pub fn lowers(&self) -> Vec<PathBuf> {
-        self.patch_layer().into_iter().chain([self.lower.clone()]).collect()
+        self.patch_layer().into_iter().chain(self.layers.iter().map(PathBuf::from)).collect()
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use awf_changes::data_ranges;
 
+use crate::disk::short_digest;
 use crate::error::{During, Result};
 use crate::node::{Blob, Extent, FILE_BITS, Node};
+use crate::path::bytes;
 use crate::record::{Part, Record};
 use crate::trees::Trees;
 
@@ -20,6 +22,8 @@ pub(crate) struct Files {
     pub trees: Trees,
     pack: Arc<File>,
     kept: PathBuf,
+    moved: PathBuf,
+    objects: PathBuf,
 }
 
 /// The bytes of one file, with its holes.
@@ -30,16 +34,31 @@ pub(crate) enum Content<'a> {
 
 impl Files {
     pub fn open(record: &Record) -> Result<Self> {
+        Self::with(record, record.trees()?)
+    }
+
+    pub fn with(record: &Record, trees: Trees) -> Result<Self> {
         let pack = record.path(Part::Pack);
         Ok(Self {
-            trees: record.trees()?,
+            trees,
             pack: Arc::new(File::open(&pack).during("open", &pack)?),
             kept: record.path(Part::Kept),
+            moved: record.path(Part::Moved),
+            objects: record.path(Part::Objects),
         })
     }
 
     pub fn kept(&self, name: &str) -> PathBuf {
         self.kept.join(name)
+    }
+
+    pub fn moved(&self, number: u64) -> PathBuf {
+        self.moved.join(number.to_string())
+    }
+
+    /// Where the record has the objects that this git directory had at launch.
+    pub fn launch_objects(&self, git_directory: &Path) -> PathBuf {
+        self.objects.join(short_digest(&[bytes(&self.trees.relative(git_directory))]))
     }
 
     pub fn content<'a>(&self, path: &Path, size: u64, blob: &'a Blob) -> io::Result<Content<'a>> {
@@ -49,6 +68,7 @@ impl Files {
                 Ok(Content::Disk { file: self.pack.clone(), size, extents: extents.clone() })
             }
             Blob::Kept(name) => Content::of(File::open(self.kept(name))?),
+            Blob::Moved(number) => Content::of(File::open(self.moved(*number))?),
             Blob::InPlace => Content::of(self.trees.file(path)?),
         }
     }
@@ -97,17 +117,41 @@ impl Files {
 }
 
 impl Content<'_> {
-    fn of(file: File) -> io::Result<Self> {
-        let size = file.metadata()?.len();
-        let extents = data_ranges(&file, size)?.into_iter().map(|range| Extent {
-            offset: range.start,
+    pub fn of(file: File) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        Self::first_of(file, metadata.len(), metadata.blocks() * 512 < metadata.len())
+    }
+
+    /// The first `size` bytes of the file.
+    pub fn first_of(file: File, size: u64, has_holes: bool) -> io::Result<Self> {
+        if has_holes {
+            return Self::part_of(file, 0, size);
+        }
+        let extents = vec![Extent { offset: 0, length: size, stored_at: 0 }];
+        Ok(Self::Disk { file: Arc::new(file), size, extents })
+    }
+
+    /// `size` bytes of the file from `start`.
+    pub fn part_of(file: File, start: u64, size: u64) -> io::Result<Self> {
+        let extents = data_ranges(&file, start..start + size)?.into_iter().map(|range| Extent {
+            offset: range.start - start,
             length: range.end - range.start,
             stored_at: range.start,
         });
         Ok(Self::Disk { extents: extents.collect(), file: Arc::new(file), size })
     }
 
-    fn size(&self) -> u64 {
+    pub fn to_vec(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.read(0, self.size(), &mut bytes).map(|()| bytes)
+    }
+
+    /// Reads it from `offset` to its end.
+    pub fn reader(&self, offset: u64) -> impl io::BufRead {
+        io::BufReader::with_capacity(4096, Reader { content: self, offset, buffer: Vec::new() })
+    }
+
+    pub fn size(&self) -> u64 {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
             Self::Disk { size, .. } => *size,
@@ -115,7 +159,7 @@ impl Content<'_> {
     }
 
     /// The offset and length of each stretch of data.
-    fn spans(&self) -> Vec<(u64, u64)> {
+    pub fn spans(&self) -> Vec<(u64, u64)> {
         match self {
             Self::Memory(_) => vec![(0, self.size())],
             Self::Disk { extents, .. } => {
@@ -125,7 +169,7 @@ impl Content<'_> {
     }
 
     /// Replaces `buffer` with `length` bytes from `offset`.
-    fn read(&self, offset: u64, length: u64, buffer: &mut Vec<u8>) -> io::Result<()> {
+    pub fn read(&self, offset: u64, length: u64, buffer: &mut Vec<u8>) -> io::Result<()> {
         let index = |position: u64| usize::try_from(position).map_err(io::Error::other);
         let end = offset + length;
         buffer.clear();
@@ -146,7 +190,7 @@ impl Content<'_> {
     }
 
     /// Compares only where either side has data, so a huge sparse file costs nothing.
-    fn equals(&self, other: &Content<'_>) -> io::Result<bool> {
+    pub fn equals(&self, other: &Content<'_>) -> io::Result<bool> {
         if self.size() != other.size() {
             return Ok(false);
         }
@@ -168,37 +212,66 @@ impl Content<'_> {
         Ok(true)
     }
 
-    /// Fills the empty file `target`, inside the kernel where the filesystems allow.
+    /// Fills the empty file `target`.
     pub fn copy_to(&self, target: &File) -> io::Result<()> {
-        let (file, size, extents) = match self {
-            Self::Memory(bytes) => return target.write_all_at(bytes, 0),
-            Self::Disk { file, size, extents } => (file, *size, extents),
+        if self.copy_into(target, 0)? < self.size() {
+            target.set_len(self.size())?;
+        }
+        Ok(())
+    }
+
+    /// Writes its data to `start` in `target`, inside the kernel where the file systems allow.
+    /// Returns where its last data ends.
+    pub fn copy_into(&self, target: &File, start: u64) -> io::Result<u64> {
+        let (file, extents) = match self {
+            Self::Memory(bytes) => return target.write_all_at(bytes, start).map(|()| self.size()),
+            Self::Disk { file, extents, .. } => (file, extents),
         };
-        let (mut buffer, mut written) = (Vec::new(), 0);
+        let mut buffer = Vec::new();
+        let mut written = 0;
         for extent in extents {
-            let (mut from, end) = (extent.stored_at, extent.offset + extent.length);
+            let end = extent.offset + extent.length;
             written = extent.offset;
             while written < end {
-                let left = end - written;
-                let most = usize::try_from(left).unwrap_or(usize::MAX);
-                let copied = rustix::fs::copy_file_range(
+                let mut from = extent.stored_at + (written - extent.offset);
+                let mut to = start + written;
+                let most = usize::try_from(end - written).unwrap_or(usize::MAX);
+                written += match rustix::fs::copy_file_range(
                     &**file,
                     Some(&mut from),
                     target,
-                    Some(&mut written),
+                    Some(&mut to),
                     most,
-                );
-                if matches!(copied, Ok(0) | Err(_)) {
-                    let step = left.min(CHUNK_BYTES);
-                    self.read(written, step, &mut buffer)?;
-                    target.write_all_at(&buffer, written)?;
-                    (from, written) = (from + step, written + step);
-                }
+                ) {
+                    Ok(copied @ 1..) => copied as u64,
+                    _ => {
+                        let step = CHUNK_BYTES.min(end - written);
+                        self.read(written, step, &mut buffer)?;
+                        target.write_all_at(&buffer, start + written)?;
+                        step
+                    }
+                };
             }
         }
-        if written < size {
-            target.set_len(size)?;
+        Ok(written)
+    }
+}
+
+struct Reader<'a, 'b> {
+    content: &'a Content<'b>,
+    offset: u64,
+    buffer: Vec<u8>,
+}
+
+impl io::Read for Reader<'_, '_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let length = self.content.size().saturating_sub(self.offset).min(into.len() as u64);
+        if length == 0 {
+            return Ok(0);
         }
-        Ok(())
+        self.content.read(self.offset, length, &mut self.buffer)?;
+        into[..self.buffer.len()].copy_from_slice(&self.buffer);
+        self.offset += length;
+        Ok(self.buffer.len())
     }
 }

@@ -17,7 +17,9 @@ pub enum Error {
     Stream(#[from] awf_changes::Error),
     #[error("the command's changes were refused: the stream {0}")]
     Invalid(&'static str),
-    #[error("the command's changes were refused: they hold more than {limit} {unit}")]
+    #[error(
+        "the command's changes were refused: they hold more than {limit} {unit}; `awf recover RUN PATH` gets some of them"
+    )]
     PastLimit { limit: u64, unit: &'static str },
     #[error("the command's changes do not fit on the disk that holds {}; free some space, then run `awf recover`", Shown::path(.0))]
     NoRoom(PathBuf),
@@ -26,10 +28,18 @@ pub enum Error {
         Size(*size), Size(*limit)
     )]
     WorkspaceTooLarge { size: u64, limit: u64, largest: String },
-    #[error("cannot make the workspace snapshot: mkfs.erofs said: {0}")]
-    Image(String),
-    #[error("--hide {} is not a pattern for paths in the workspace; write it as a line of .gitignore", Shown::text(.0))]
-    BadPattern(String),
+    #[error(
+        "the workspace is past the {} that its snapshot may take, and --hide cannot guard files that are read where they lie; hide the large ones too, or point XDG_STATE_HOME at the workspace's own file system",
+        Size(*.0)
+    )]
+    NoRoomToHide(u64),
+    #[error("{} {} is not a pattern for paths in the workspace; write it as a line of .gitignore", .0, Shown::text(.1))]
+    BadPattern(&'static str, String),
+    #[error(
+        "the workspace of run {id}, {}, is gone; if it was moved to another disk, move it back",
+        Shown::path(path)
+    )]
+    WorkspaceGone { id: String, path: PathBuf },
     #[error("{} is damaged, or was written by another version of awf", Shown::path(.0))]
     Damaged(PathBuf),
     #[error("there is no run named {}; `awf runs` lists them", Shown::text(.0))]
@@ -47,6 +57,8 @@ pub enum Error {
         list(paths)
     )]
     EditedLater { paths: Vec<PathBuf>, option: &'static str },
+    #[error("nothing was changed, because a program has these open for writing: {}", list(.0))]
+    OpenForWriting(Vec<PathBuf>),
     #[error("{} was edited while awf was about to replace it", Shown::path(.0))]
     EditedMeanwhile(PathBuf),
     #[error("git holds {}; if no git command is running, delete that file", Shown::path(.0))]
@@ -59,6 +71,13 @@ pub enum Error {
         "run {id} is only partly in the workspace; `awf apply {id}` finishes it and `awf undo {id}` rolls it back"
     )]
     Interrupted { id: String, source: Box<Error> },
+}
+
+impl Error {
+    pub(crate) fn is_out_of_room(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))
+    }
 }
 
 /// Says what was being done to which path when an operating-system call failed.

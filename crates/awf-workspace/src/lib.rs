@@ -1,6 +1,6 @@
 //! The workspace as a transaction: snapshot, checks, apply and undo.
 //!
-//! [`Store::begin`] makes a run's record and says what the guest may see. The [`Transaction`]
+//! [`Store::begin`] makes a run's record and the snapshot that the guest works on. The [`Transaction`]
 //! receives the guest's changes, and finishing it checks them and applies them under a journal.
 //! A [`Run`] reopens the record later, to show, apply or undo them.
 
@@ -10,10 +10,12 @@ mod apply;
 mod baseline;
 mod changes;
 mod content;
+mod dependencies;
 mod diff;
+mod disk;
 mod error;
 mod git;
-mod image;
+mod ignores;
 mod listing;
 mod live;
 mod lock;
@@ -24,18 +26,19 @@ mod patterns;
 mod planted;
 mod receive;
 mod record;
+mod renames;
 mod report;
 mod retention;
 mod run;
-mod search;
+mod snapshot;
 mod store;
 mod text;
 mod threads;
 mod transaction;
 mod trees;
 mod view;
-mod walk;
 
+pub use apply::keep::STRAYS;
 pub use apply::{ApplyOptions, Side};
 pub use diff::{Diff, Difference, State, Style};
 pub use error::{Error, Result};
@@ -46,7 +49,8 @@ pub use outcome::{Counts, Disposition, Finding, Outcome};
 pub use receive::Limits;
 pub use retention::Retention;
 pub use run::Run;
-pub use store::{Begin, Store};
+pub use snapshot::Medium;
+pub use store::{Begin, Scope, Store};
 pub use text::{Shown, Size};
 pub use transaction::{CopyBack, Transaction};
 pub use view::Tree;

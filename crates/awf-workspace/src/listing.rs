@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use awf_changes::Time;
+
 use crate::lock::Lock;
 use crate::outcome::Counts;
 use crate::record::{Part, Phase, Record};
@@ -59,6 +61,10 @@ pub struct RunInfo {
     /// The run's record.
     pub dir: PathBuf,
     pub started: SystemTime,
+    /// When its changes last went into the workspace or out of it, or else when it started.
+    pub changed: SystemTime,
+    /// The guest wrote straight to the workspace.
+    pub is_live: bool,
     pub workspace: PathBuf,
     pub command: Vec<String>,
     pub runtime: String,
@@ -75,9 +81,8 @@ impl RunInfo {
     pub(crate) fn of(record: &Record, held: Option<&Lock>) -> Self {
         let summary = &record.summary;
         let has_changes = record.has(Part::Changes);
-        let in_use = || matches!(Lock::try_take(&record.directory, Duration::ZERO), Ok(None));
         let status = match summary.phase {
-            _ if held.is_none() && in_use() => Status::Running,
+            _ if held.is_none() && record.is_locked() => Status::Running,
             _ if record.is_interrupted() => Status::Interrupted,
             Phase::Started | Phase::Abandoned if has_changes => Status::Review,
             Phase::Started | Phase::Abandoned if record.has(Part::Scratch) => Status::Recoverable,
@@ -91,11 +96,15 @@ impl RunInfo {
             Phase::Undoing => Status::Interrupted,
             Phase::Undone => Status::Undone,
         };
-        let since_epoch = summary.started.seconds.try_into().unwrap_or(0);
+        let system_time = |time: Time| {
+            SystemTime::UNIX_EPOCH + Duration::new(time.seconds.try_into().unwrap_or(0), time.nanos)
+        };
         Self {
             id: record.id.clone(),
             dir: record.directory.clone(),
-            started: SystemTime::UNIX_EPOCH + Duration::new(since_epoch, summary.started.nanos),
+            started: system_time(summary.started),
+            changed: system_time(summary.changed.unwrap_or(summary.started)),
+            is_live: summary.is_live,
             workspace: record.workspace().to_owned(),
             command: summary.command.clone(),
             runtime: summary.runtime.clone(),

@@ -4,25 +4,26 @@ use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use crate::apply::keep::STRAYS;
+use crate::disk::remove_any;
 use crate::error::{During, Result};
 use crate::git::{self, Layout};
-use crate::record::{Setup, remove_any};
-use crate::search::{Sight, search};
-use crate::store::Store;
+use crate::patterns::Hiding;
+use crate::record::Setup;
+use crate::view::search;
 
 /// The absolute paths that live mode must mount read-only, in the workspace and in its git
 /// directory: hooks, settings, and the files that lead git to them. All of them exist.
 ///
 /// What git would read but is missing is made empty, so that the guest cannot make its own.
 pub fn protected_paths(
-    store: &Store,
     workspace: &Path,
     home: Option<&Path>,
     xdg_config_home: Option<&Path>,
 ) -> Result<Vec<PathBuf>> {
     let global = home.map(|home| git::files_run_globally(home, xdg_config_home));
     let layout = Layout::discover(workspace, None, &mut Vec::new());
-    let found = search(workspace, Sight::Directories(&store.searches()), &|_, _| false)?;
+    let found = search(&[workspace.into()], &Hiding::new(workspace, &[], Default::default())?);
     let mut directories = found.git_directories;
     directories.extend(layout.iter().map(|layout| layout.common.clone()));
     let mut paths = Vec::new();
@@ -81,7 +82,7 @@ fn ensure(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()>
 ///
 /// That file would send git to other hooks and settings. No mount can stand in its place during
 /// the run, since git cannot read an empty one.
-pub(crate) fn disarm(setup: &Setup) -> Result<Vec<String>> {
+pub(crate) fn disarm(workspace: &Path, setup: &Setup) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     for directory in &setup.standalone {
         let (path, aside) = (directory.join("commondir"), directory.join("commondir.withheld"));
@@ -93,6 +94,9 @@ pub(crate) fn disarm(setup: &Setup) -> Result<Vec<String>> {
                 path.display()
             ));
         }
+    }
+    if workspace.join(STRAYS).exists() {
+        notes.push(format!("What was written beside the workspace is in {STRAYS}."));
     }
     Ok(notes)
 }

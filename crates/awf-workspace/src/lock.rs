@@ -1,6 +1,7 @@
 //! Keeps other awf processes away from a record or a workspace.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,21 @@ impl Lock {
         let file = File::create(path).during("create", path)?;
         file.lock().during("lock", path)?;
         Ok(Self(file))
+    }
+
+    /// Creates the directory if need be, and waits for it. Whoever holds it may remove it.
+    pub fn take_directory(path: &Path) -> Result<Self> {
+        loop {
+            fs::create_dir_all(path).during("create", path)?;
+            let directory = match File::open(path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                opened => opened.during("open", path)?,
+            };
+            directory.lock().during("lock", path)?;
+            if directory.metadata().during("lock", path)?.nlink() > 0 {
+                return Ok(Self(directory));
+            }
+        }
     }
 }
 

@@ -10,16 +10,18 @@ use serde::{Deserialize, Serialize};
 pub(crate) const FILE_BITS: u32 = 0o777;
 /// The mode bits of a directory that come back from a guest.
 pub(crate) const DIRECTORY_BITS: u32 = 0o1777;
+pub(crate) const SETGID: u32 = 0o2000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Directory,
     File,
     Symlink,
+    #[default]
     Special,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub kind: Kind,
     pub attributes: Attributes,
@@ -83,8 +85,10 @@ pub(crate) enum Blob {
     Inline(#[serde(with = "serde_bytes")] Vec<u8>),
     /// In the record, under this name, since an apply replaced or removed the file.
     Kept(String),
-    /// Still at its path on the host.
+    /// Still at its path on the host. In a change set: the guest changed only its mode or time.
     InPlace,
+    /// The guest's own file, which the record holds by a hard link under this number.
+    Moved(u64),
 }
 
 /// `length` bytes of a file from `offset`, stored at `stored_at`. What no extent covers is a hole.
@@ -98,6 +102,11 @@ pub(crate) struct Extent {
 impl Node {
     pub fn inline(attributes: Attributes, bytes: Vec<u8>) -> Self {
         Self::File { attributes, size: bytes.len() as u64, blob: Blob::Inline(bytes) }
+    }
+
+    /// A file of git's, written just now.
+    pub fn text(bytes: Vec<u8>) -> Self {
+        Self::inline(Attributes { mode: 0o644, mtime: Time::now() }, bytes)
     }
 
     pub fn kind(&self) -> Kind {
@@ -114,6 +123,14 @@ impl Node {
             Self::Directory(attributes) | Self::File { attributes, .. } => attributes,
             Self::Symlink { mtime, .. } => Attributes { mode: 0o777, mtime },
             Self::Special => Attributes::default(),
+        }
+    }
+
+    pub fn set_mtime(&mut self, time: Time) {
+        match self {
+            Self::Directory(attributes) | Self::File { attributes, .. } => attributes.mtime = time,
+            Self::Symlink { mtime, .. } => *mtime = time,
+            Self::Special => {}
         }
     }
 

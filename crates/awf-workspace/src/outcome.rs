@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::{Shown, list};
+use crate::text::{Shown, first_few, list};
 
 /// How many files, symlinks and directories changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,8 +73,16 @@ pub struct Outcome {
     pub disposition: Disposition,
     /// What was changed in the workspace or, if the changes were only stored, what would be.
     pub changes: Counts,
-    /// How many of those changes git ignores, so that `git status` does not show them.
-    pub ignored: u64,
+    /// How many of those changes are at or below each path that git ignores, most first.
+    pub ignored: Vec<(PathBuf, u64)>,
+    /// The dependencies and bytecode that stay on the guest's side.
+    pub dependencies: Vec<PathBuf>,
+    /// The other changes that stay in the record, as the host is better off without them.
+    pub kept: Vec<Finding>,
+    /// The names under which commits arrived that could not go on their own branch.
+    pub side_branches: Vec<String>,
+    /// How many files of a work tree wait for `awf apply`, and why.
+    pub pending: Option<(u64, &'static str)>,
     /// Planted code, which only naming its path to `awf apply` lets through.
     pub withheld: Vec<Finding>,
     /// Changed files that CI runs.
@@ -94,6 +102,14 @@ impl Outcome {
         self.disposition == Disposition::Conflict
     }
 
+    /// Whether some of the command's work is not where the user will look for it.
+    pub fn needs_attention(&self) -> bool {
+        !self.withheld.is_empty()
+            || !self.kept.is_empty()
+            || !self.side_branches.is_empty()
+            || self.pending.is_some()
+    }
+
     pub fn withholds(&self, path: impl AsRef<Path>) -> bool {
         self.withheld.iter().any(|finding| finding.path == path.as_ref())
     }
@@ -103,12 +119,18 @@ impl Outcome {
 impl Display for Outcome {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let id = &self.run_id;
-        let changes = match self.ignored {
-            0 => self.changes.to_string(),
-            ignored => format!("{} ({ignored} in git-ignored paths)", self.changes),
-        };
+        let mut changes = self.changes.to_string();
+        if !self.ignored.is_empty() {
+            let total: u64 = self.ignored.iter().map(|(_, count)| count).sum();
+            let places = self
+                .ignored
+                .iter()
+                .map(|(path, count)| format!("{count} in {}", Shown::path(path)));
+            changes += &format!(" ({total} in git-ignored paths: {})", first_few(places, 5));
+        }
         match self.disposition {
             Disposition::Unchanged => {}
+            Disposition::Applied if self.changes.total() == 0 => {}
             Disposition::Applied => {
                 writeln!(out, "Applied to the workspace: {changes}. To revert: awf undo {id}")?
             }
@@ -127,18 +149,11 @@ impl Display for Outcome {
                 findings(out, &self.conflicts)?;
                 writeln!(
                     out,
-                    "The changes are kept. `awf apply {id}` merges what it can; add `--take host` or `--take guest` to decide the rest."
+                    "The changes are kept. `awf apply {id} --take host` or `--take guest` decides these, and applies the rest."
                 )?;
             }
         }
-        if !self.withheld.is_empty() {
-            writeln!(out, "Withheld from the workspace:")?;
-            findings(out, &self.withheld)?;
-            writeln!(
-                out,
-                "Read one with `awf diff {id} PATH`; let it through with `awf apply {id} PATH`."
-            )?;
-        }
+        self.write_held(out)?;
         for (paths, heading) in [
             (&self.merged, "Merged"),
             (&self.left, "Left as the host has them"),
@@ -153,13 +168,75 @@ impl Display for Outcome {
     }
 }
 
+impl Outcome {
+    /// What did not come back, and how to get it.
+    fn write_held(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let id = &self.run_id;
+        if self.disposition == Disposition::Applied && !self.side_branches.is_empty() {
+            let names = first_few(self.side_branches.iter().cloned(), 10);
+            writeln!(
+                out,
+                "The host has moved on, so the command's commits are on {names}; merge or rebase from there."
+            )?;
+        }
+        if let Some((count, why)) = self.pending {
+            writeln!(
+                out,
+                "Its changes to {count} files are pending, because {why}. `awf apply {id}` brings them."
+            )?;
+        }
+        if !self.withheld.is_empty() {
+            writeln!(out, "Withheld from the workspace:")?;
+            findings(out, &self.withheld)?;
+            writeln!(
+                out,
+                "Read them with `awf diff {id} --withheld`; let them through with `awf apply {id} --withheld`, or one by its path."
+            )?;
+        }
+        if !self.kept.is_empty() {
+            writeln!(
+                out,
+                "Kept in the run's record, for `awf diff {id} PATH` and `awf apply {id} PATH`:"
+            )?;
+            findings(out, &self.kept)?;
+        }
+        if !self.dependencies.is_empty() {
+            let paths =
+                first_few(self.dependencies.iter().map(|path| Shown::path(path).to_string()), 3);
+            writeln!(
+                out,
+                "Left on the guest's side: {paths}. `awf apply PATH` or --bring-back brings dependencies over."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Three or more that have one reason and one directory at the top share a line.
 fn findings(out: &mut Formatter<'_>, findings: &[Finding]) -> fmt::Result {
     const LISTED: usize = 20;
-    for Finding { path, reason } in findings.iter().take(LISTED) {
-        writeln!(out, "  {}: {}", Shown::path(path), Shown::text(reason))?;
+    let is_alike = |one: &Finding, other: &Finding| {
+        one.reason == other.reason && one.path.iter().next() == other.path.iter().next()
+    };
+    let mut lines = Vec::new();
+    for group in findings.chunk_by(is_alike) {
+        let reason = Shown::text(&group[0].reason);
+        let common = group[0]
+            .path
+            .ancestors()
+            .find(|above| group.iter().all(|it| it.path.starts_with(above)));
+        match common.filter(|_| group.len() >= 3) {
+            Some(common) => {
+                lines.push(format!("{} files in {}: {reason}", group.len(), Shown::path(common)))
+            }
+            None => {
+                lines.extend(group.iter().map(|it| format!("{}: {reason}", Shown::path(&it.path))))
+            }
+        }
     }
-    if findings.len() > LISTED {
-        writeln!(out, "  and {} more; `awf diff --stat` lists all", findings.len() - LISTED)?;
+    lines.iter().take(LISTED).try_for_each(|line| writeln!(out, "  {line}"))?;
+    if lines.len() > LISTED {
+        writeln!(out, "  and {} more; `awf diff --stat` lists all", lines.len() - LISTED)?;
     }
     Ok(())
 }

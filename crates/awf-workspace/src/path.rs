@@ -1,7 +1,8 @@
 //! Absolute host paths as map keys and in stored records.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::ops::{Bound, Deref};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -44,8 +45,25 @@ impl Serialize for HostPath {
 impl<'de> Deserialize<'de> for HostPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = serde_bytes::ByteBuf::deserialize(deserializer)?;
-        Ok(Self(OsString::from_vec(bytes.into_vec()).into()))
+        let path = PathBuf::from(OsString::from_vec(bytes.into_vec()));
+        let renamed = RENAME.with_borrow(|rename| {
+            let (old, new) = rename.as_ref()?;
+            Some(new.components().chain(path.strip_prefix(old).ok()?.components()).collect())
+        });
+        Ok(Self(renamed.unwrap_or(path)))
     }
+}
+
+thread_local! {
+    static RENAME: RefCell<Option<(PathBuf, PathBuf)>> = const { RefCell::new(None) };
+}
+
+/// While `load` runs, each stored path at or below `old` is read as the same below `new`.
+pub(crate) fn with_rename<T>(old: &Path, new: &Path, load: impl FnOnce() -> T) -> T {
+    RENAME.set(Some((old.to_owned(), new.to_owned())));
+    let loaded = load();
+    RENAME.set(None);
+    loaded
 }
 
 pub(crate) fn bytes(path: &Path) -> &[u8] {
@@ -63,6 +81,13 @@ pub(crate) fn below<'a, T>(
 ) -> impl Iterator<Item = (&'a HostPath, &'a T)> {
     map.range::<Path, _>((Bound::Excluded(directory), Bound::Unbounded))
         .take_while(move |(path, _)| path.starts_with(directory))
+}
+
+/// The one of `roots` that `path` is at or below.
+pub(crate) fn root_of<'a>(roots: &'a BTreeSet<HostPath>, path: &Path) -> Option<&'a HostPath> {
+    // No root lies below another, so only the last one before `path` can be above it.
+    let mut earlier = roots.range::<Path, _>((Bound::Unbounded, Bound::Included(path)));
+    earlier.next_back().filter(|root| path.starts_with(&***root))
 }
 
 /// Removes and returns the entries at and below `path`.

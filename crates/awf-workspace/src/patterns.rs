@@ -1,15 +1,13 @@
-//! Patterns in the syntax of `.gitignore`: the user's `--hide`, and a repository's own files.
+//! Patterns in the syntax of `.gitignore`: the user's flags, and a repository's own files.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use gix_ignore::Search;
 use gix_ignore::glob::pattern::Case;
 
 use crate::error::{Error, Result};
-use crate::path::bytes;
-
-/// The largest ignore file that is read.
-pub(crate) const MAX_IGNORE_BYTES: u64 = 256 * 1024;
+use crate::path::{HostPath, bytes};
 
 /// Patterns that apply below one directory.
 pub(crate) struct Patterns {
@@ -25,8 +23,8 @@ impl Patterns {
         Self { directory: directory.to_owned(), search }
     }
 
-    /// The `--hide` patterns. `./a` and the workspace's own absolute path both mean `/a`.
-    pub fn from_flags(workspace: &Path, flags: &[String]) -> Result<Self> {
+    /// The values of the flag with this `name`. `./a` and the workspace's own absolute path both mean `/a`.
+    pub fn from_flags(workspace: &Path, name: &'static str, flags: &[String]) -> Result<Self> {
         let absolute = format!("{}/", workspace.display());
         let mut lines = Vec::new();
         for flag in flags {
@@ -38,7 +36,7 @@ impl Patterns {
             };
             let mut parts = line.trim().trim_matches('/').split('/');
             if line.contains('\n') || parts.any(|part| matches!(part, "" | "." | "..")) {
-                return Err(Error::BadPattern(flag.clone()));
+                return Err(Error::BadPattern(name, flag.clone()));
             }
             lines.push(line);
         }
@@ -57,38 +55,45 @@ impl Patterns {
     }
 }
 
-/// The ignore files above the current place of a walk in path order.
-#[derive(Default)]
-pub(crate) struct Ignores {
-    files: Vec<Patterns>,
-    ignored_directory: Option<PathBuf>,
+/// What the user keeps from the guest.
+pub(crate) struct Hiding {
+    directories: BTreeSet<HostPath>,
+    patterns: Option<Patterns>,
+    /// `--hide logs` does not mean git's reflogs, so only these count inside a `.git`.
+    about_git: Patterns,
 }
 
-impl Ignores {
-    /// Takes in the ignore files of the directory that the walk enters.
-    pub fn enter(&mut self, directory: &Path, read: impl Fn(&Path) -> Option<Vec<u8>>) {
-        if !self.within_ignored(directory) {
-            for name in [".git/info/exclude", ".gitignore"] {
-                let text = read(&directory.join(name));
-                self.files.extend(text.map(|text| Patterns::from_file(directory, &text)));
-            }
-        }
+impl Hiding {
+    pub fn new(
+        workspace: &Path,
+        flags: &[String],
+        directories: BTreeSet<HostPath>,
+    ) -> Result<Self> {
+        let about_git: Vec<_> =
+            flags.iter().filter(|flag| flag.contains(".git/")).cloned().collect();
+        let patterns = Patterns::from_flags(workspace, "--hide", flags)?;
+        Ok(Self {
+            directories,
+            patterns: (!flags.is_empty()).then_some(patterns),
+            about_git: Patterns::from_flags(workspace, "--hide", &about_git)?,
+        })
     }
 
-    pub fn ignores(&mut self, path: &Path, is_directory: bool) -> bool {
-        if self.within_ignored(path) {
+    pub fn has_patterns(&self) -> bool {
+        self.patterns.is_some()
+    }
+
+    pub fn hides(&self, directory: &Path, name: &Path, is_directory: bool) -> bool {
+        if is_directory
+            && !self.directories.is_empty()
+            && self.directories.contains(&*directory.join(name))
+        {
             return true;
         }
-        while self.files.pop_if(|file| !path.starts_with(&file.directory)).is_some() {}
-        let mut files = self.files.iter().rev();
-        let ignored = files.find_map(|file| file.verdict(path, is_directory)) == Some(true);
-        if ignored && is_directory {
-            self.ignored_directory = Some(path.to_owned());
-        }
-        ignored
-    }
-
-    fn within_ignored(&self, path: &Path) -> bool {
-        self.ignored_directory.as_ref().is_some_and(|directory| path.starts_with(directory))
+        let Some(patterns) = &self.patterns else { return false };
+        let Ok(inner) = directory.strip_prefix(&patterns.directory) else { return false };
+        let patterns =
+            if inner.iter().any(|name| name == ".git") { &self.about_git } else { patterns };
+        patterns.verdict(&directory.join(name), is_directory) == Some(true)
     }
 }

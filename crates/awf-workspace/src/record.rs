@@ -5,18 +5,25 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use awf_changes::Time;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::remove_any;
 use crate::error::{During, Error, Result};
+use crate::lock::Lock;
 use crate::outcome::Counts;
 use crate::path::{HostPath, PathMap};
 use crate::trees::Trees;
 
 /// Opens every encoded part. Raise the number whenever a stored type changes.
-const FORMAT: &[u8] = b"awf-run 1\n";
+const FORMAT: &[u8] = b"awf-run 2\n";
+/// Format 2 only added variants at the ends of enums, and fields at the ends of whole parts. An
+/// empty field is encoded as zeros, so a part in format 1 reads as one that some zeros follow.
+const FORMAT_1: &[u8] = b"awf-run 1\n";
+const PADDING: [u8; 16] = [0; 16];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Part {
@@ -24,9 +31,13 @@ pub(crate) enum Part {
     Summary,
     /// The [`Setup`].
     Setup,
-    /// Everything that the background walk saw.
+    /// In format 1, how the trees stood at launch.
     Walk,
-    /// The share of the walk that the changes concern.
+    /// Where the run's snapshot is, for as long as it needs that.
+    Snapshot,
+    /// The layers of the snapshot that serve this run alone.
+    Layers,
+    /// The share of the snapshot that the changes concern.
     Base,
     /// The validated change set.
     Changes,
@@ -34,8 +45,12 @@ pub(crate) enum Part {
     Pack,
     /// The steps of the run's nth apply.
     Journal(u32),
-    /// The files that applying replaced or removed.
+    /// The files that applying replaced or removed, and the bases of merges.
     Kept,
+    /// The changed files that are not in the pack.
+    Moved,
+    /// Links to the objects that git had at launch, which the host may prune.
+    Objects,
     /// A mark among the runtime's upper layers or disks, once those may hold work.
     Scratch,
 }
@@ -55,8 +70,35 @@ pub(crate) struct Summary {
     pub applied: Counts,
     /// How many changes wait for `awf apply`.
     pub unapplied: u64,
-    /// The size of [`Part::Kept`].
+    /// The room that [`Part::Kept`] and [`Part::Moved`] take.
     pub kept_bytes: u64,
+    /// The workspace's inode and time of birth, by which it is known after a rename.
+    pub identity: Option<(u64, Time)>,
+    /// The guest wrote straight to the workspace.
+    pub is_live: bool,
+    /// When the run's changes last went into the workspace or out of it.
+    pub changed: Option<Time>,
+}
+
+impl Summary {
+    /// That of a run which starts now.
+    pub fn new(trees: Vec<HostPath>, command: Vec<String>, runtime: String) -> Self {
+        Self {
+            started: Time::now(),
+            identity: crate::renames::identity(&trees[0]),
+            trees,
+            command,
+            runtime,
+            exit_code: None,
+            phase: Phase::Started,
+            journals: 0..0,
+            applied: Counts::default(),
+            unapplied: 0,
+            kept_bytes: 0,
+            is_live: false,
+            changed: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,13 +127,22 @@ pub(crate) struct Setup {
     pub repository: Option<(HostPath, HostPath)>,
     /// The git directories that had no `commondir` at launch.
     pub standalone: Vec<HostPath>,
-    /// The root of the work tree of each index that the guest saw with `skip-worktree` marks.
+    /// The root of the work tree of each index in which the guest may have seen `skip-worktree`
+    /// marks of ours.
     pub marked_indexes: PathMap<HostPath>,
     /// What `~` means in git's settings.
     pub home: Option<HostPath>,
     /// What the caller's global git settings make git run or read as settings.
     pub run_globally: Vec<HostPath>,
     pub notes: Vec<String>,
+    /// The ignore file that git reads unless a repository names another.
+    pub global_excludes: Option<HostPath>,
+    /// The patterns of `--bring-back`.
+    pub bring_back: Vec<String>,
+    /// The name under which the store keeps this workspace's dependencies, if it does.
+    pub dependency_store: Option<String>,
+    /// The version of each of those that the guest got in place of the host's.
+    pub grafts: PathMap<u64>,
 }
 
 impl Setup {
@@ -134,6 +185,11 @@ impl Record {
         Trees::open(self.summary.trees.iter().map(|path| &**path))
     }
 
+    /// Whether some process has the record open.
+    pub fn is_locked(&self) -> bool {
+        matches!(Lock::try_take(&self.directory, Duration::ZERO), Ok(None))
+    }
+
     /// Whether an apply or an undo stopped half way.
     pub fn is_interrupted(&self) -> bool {
         self.summary.phase == Phase::Undoing || self.has(Part::Journal(self.summary.journals.end))
@@ -168,7 +224,7 @@ impl Record {
             }
             Ok(())
         };
-        write().during("write", &path)
+        write().inspect_err(|_| drop(fs::remove_file(&draft))).during("write", &path)
     }
 
     pub fn remove(&self, part: Part) -> Result<()> {
@@ -190,6 +246,10 @@ impl Part {
             Self::Changes => "changes",
             Self::Pack => "pack",
             Self::Kept => "kept",
+            Self::Snapshot => "snapshot",
+            Self::Layers => "layers",
+            Self::Moved => "moved",
+            Self::Objects => "objects",
             Self::Scratch => "scratch/in-use",
             Self::Journal(number) => return format!("journal-{number}"),
         }
@@ -198,17 +258,11 @@ impl Part {
 }
 
 fn decode<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = fs::read(path).during("read", path)?;
-    let value = bytes.strip_prefix(FORMAT).and_then(|body| postcard::from_bytes(body).ok());
-    value.ok_or_else(|| Error::Damaged(path.to_owned()))
-}
-
-/// Removes a file or a whole directory, if it is there.
-pub(crate) fn remove_any(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::IsADirectory => fs::remove_dir_all(path),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
+    let mut bytes = fs::read(path).during("read", path)?;
+    let format = if bytes.starts_with(FORMAT_1) { FORMAT_1 } else { FORMAT };
+    if format == FORMAT_1 {
+        bytes.extend(PADDING);
     }
-    .during("remove", path)
+    let value = bytes.strip_prefix(format).and_then(|body| postcard::from_bytes(body).ok());
+    value.ok_or_else(|| Error::Damaged(path.to_owned()))
 }

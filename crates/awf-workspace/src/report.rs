@@ -1,16 +1,17 @@
 //! Puts a plan into words for the user.
 
-use std::path::Path;
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
 
+use crate::apply::keep::{Kept, Reason, STRAYS};
 use crate::apply::plan::{Inputs, Plan};
 use crate::apply::{self, Step};
 use crate::node::is_directory;
 use crate::outcome::{Finding, Outcome};
 use crate::path::{HostPath, PathMap};
-use crate::patterns::{Ignores, MAX_IGNORE_BYTES};
-use crate::planted;
+use crate::{dependencies, planted};
 
-/// Fills in `outcome`. Call it before applying: it reads the host's ignore files.
+/// Fills in `outcome`.
 pub(crate) fn of(inputs: Inputs<'_>, plan: &Plan, outcome: Outcome) -> Outcome {
     let trees = &inputs.files.trees;
     let finding =
@@ -23,7 +24,23 @@ pub(crate) fn of(inputs: Inputs<'_>, plan: &Plan, outcome: Outcome) -> Outcome {
     let is_file = |step: &Step| !is_directory(step.after.as_ref().or(step.before.as_ref()));
     let files = plan.steps.iter().filter(|(_, step)| is_file(step));
     let conflicts = plan.conflicts.iter().filter(|_| plan.blocked);
+    let mut dependencies = Vec::new();
+    let mut kept = Vec::new();
+    for (path, held) in &plan.kept {
+        match held.reason {
+            Reason::Dependency => dependencies.push(trees.relative(path)),
+            Reason::Stray => kept.extend(
+                strays(trees.workspace(), held).map(|path| finding(path, held.reason.text())),
+            ),
+            reason => kept.push(finding(path, reason.text())),
+        }
+    }
+    dependencies.sort_by_key(|path| dependencies::is_bytecode(path));
     Outcome {
+        dependencies,
+        kept,
+        side_branches: plan.side_branches.clone(),
+        pending: plan.why_pending.filter(|_| !plan.blocked).map(|why| (plan.pending, why)),
         changes: apply::count(&plan.steps),
         ignored: count_ignored(inputs, &plan.steps),
         withheld: plan.withheld.iter().map(|(path, (_, reason))| finding(path, reason)).collect(),
@@ -40,27 +57,23 @@ pub(crate) fn of(inputs: Inputs<'_>, plan: &Plan, outcome: Outcome) -> Outcome {
     }
 }
 
-/// How many of the steps git will ignore once they are taken.
-fn count_ignored(inputs: Inputs<'_>, steps: &PathMap<Step>) -> u64 {
-    let files = inputs.files;
-    let read = |path: &Path| match steps.get(path) {
-        Some(step) => files.bytes(path, step.after.as_ref()?, MAX_IGNORE_BYTES).ok()?,
-        None => files.trees.read(path, MAX_IGNORE_BYTES),
+/// The copies of what the command made in the directories above the workspace.
+fn strays<'a>(workspace: &Path, kept: &'a Kept) -> impl Iterator<Item = &'a HostPath> {
+    let copies = workspace.join(STRAYS);
+    let is_above = move |path: &Path| {
+        path.strip_prefix(&copies)
+            .is_ok_and(|inner| workspace.starts_with(Path::new("/").join(inner)))
     };
-    let workspace = files.trees.workspace();
-    let mut ignores = Ignores::default();
-    ignores.enter(workspace, read);
-    let mut count = 0;
-    for (path, step) in steps {
-        let Ok(inner) = path.strip_prefix(workspace) else { continue };
-        if inner.iter().any(|name| name == ".git") {
-            continue;
-        }
-        let directory = is_directory(step.after.as_ref().or(step.before.as_ref()));
-        count += u64::from(ignores.ignores(path, directory) && step.is_visible());
-        if directory {
-            ignores.enter(path, read);
-        }
-    }
-    count
+    let paths = kept.changes.iter().map(|(path, _)| path);
+    paths.filter(move |path| !is_above(path) && path.parent().is_some_and(&is_above))
+}
+
+fn count_ignored(inputs: Inputs<'_>, steps: &PathMap<Step>) -> Vec<(PathBuf, u64)> {
+    let visible = steps.iter().filter(|(_, step)| step.is_visible());
+    let roots: Vec<_> = visible.filter_map(|(path, _)| inputs.base.ignored_root(path)).collect();
+    let groups = roots.chunk_by(|one, other| one == other);
+    let mut counts: Vec<_> =
+        groups.map(|group| (inputs.files.trees.relative(group[0]), group.len() as u64)).collect();
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    counts
 }

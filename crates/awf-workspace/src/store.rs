@@ -6,19 +6,20 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use awf_changes::Time;
-
 use crate::apply::ApplyOptions;
+use crate::disk::{free_bytes, names, remove_any};
 use crate::error::{During, Error, Result};
 use crate::listing::RunInfo;
 use crate::lock::Lock;
-use crate::path::HostPath;
 use crate::receive::Limits;
-use crate::record::{Part, Phase, Record, Summary, remove_any};
+use crate::record::{Part, Record, Setup, Summary};
 use crate::run::Run;
+use crate::snapshot::Medium;
 use crate::transaction::Transaction;
-use crate::view;
+use crate::{renames, view};
 
+/// Held back for the day on which a guest fills the disk, so that its work can still be recorded.
+const RESERVE_BYTES: u64 = 512 << 10;
 /// Long enough for a listing, or a dying run's keeper, to let go of a record.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -33,7 +34,12 @@ pub struct Begin {
     pub runtime: String,
     /// Patterns, as in `.gitignore`, of workspace paths that the guest must not see.
     pub hide: Vec<String>,
-    /// Further paths to hide, literal and relative to the workspace.
+    /// Patterns of dependencies that come back like any other ignored path.
+    pub bring_back: Vec<String>,
+    /// Runs that share a scope get each other's dependencies.
+    pub scope: Scope,
+    pub medium: Medium,
+    /// Further directories to hide, literal and relative to the workspace.
     pub hide_paths: Vec<PathBuf>,
     /// The roots of the host view. A new symlink may point into them.
     pub visible: Vec<PathBuf>,
@@ -46,6 +52,16 @@ pub struct Begin {
     pub limits: Limits,
 }
 
+#[derive(Clone, Debug, Default)]
+pub enum Scope {
+    #[default]
+    Workspace,
+    /// The workspace's runs in the CI job with this name.
+    Job(String),
+    /// This run alone.
+    Run,
+}
+
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
@@ -54,7 +70,7 @@ pub struct Store {
 impl Store {
     /// Opens the store, and creates it for this user alone if need be.
     pub fn open(state_dir: &Path) -> Result<Self> {
-        for part in ["runs", "applying", "locks", "searches"] {
+        for part in ["runs", "applying", "locks"] {
             let path = state_dir.join(part);
             DirBuilder::new().recursive(true).mode(0o700).create(&path).during("create", &path)?;
         }
@@ -62,35 +78,55 @@ impl Store {
             let private = Permissions::from_mode(0o700);
             fs::set_permissions(state_dir, private).during("restrict access to", state_dir)?;
         }
-        Ok(Self { root: state_dir.to_owned() })
+        Ok(Self { root: state_dir.canonicalize().during("look at", state_dir)? })
     }
 
-    /// Makes the run's record. It leaves no thread running. An interrupted apply or undo in the
-    /// workspace is finished first.
+    /// Makes the run's record and its snapshot. It leaves no thread running. An interrupted apply or
+    /// undo in the workspace is finished first.
     pub fn begin(&self, begin: Begin) -> Result<Transaction> {
+        self.manage_room();
         let notes = self.finish_interrupted(&begin.workspace)?;
-        let started = Time::now();
-        let (trees, mut setup) = view::survey(&begin, &self.searches())?;
+        let (trees, hiding, mut setup) = view::survey(&begin)?;
         setup.notes.extend(notes);
-        let directory = self.directory(&begin.run_id)?;
+        let command = begin.command.iter().map(|word| word.to_string_lossy().into()).collect();
+        let is_live = matches!(begin.medium, Medium::Live);
+        let summary = Summary { is_live, ..Summary::new(trees, command, begin.runtime.clone()) };
+        let mut run = self.create(&begin.run_id, summary, setup)?;
+        let prepared = view::prepare(&mut run, &begin, &hiding)
+            .and_then(|()| run.record.save(Part::Setup, &run.setup));
+        if let Err(error) = prepared {
+            remove_any(&run.record.directory)?;
+            return Err(error);
+        }
+        Transaction::new(run, begin.limits)
+    }
+
+    /// Makes a record with only its summary.
+    pub(crate) fn create(&self, run_id: &str, summary: Summary, setup: Setup) -> Result<Run> {
+        let directory = self.directory(run_id)?;
         DirBuilder::new().mode(0o700).create(&directory).during("create", &directory)?;
-        let lock = self.lock(&begin.run_id)?;
-        let summary = Summary {
-            started,
-            trees: trees.into_iter().map(HostPath).collect(),
-            command: begin.command.iter().map(|word| word.to_string_lossy().into()).collect(),
-            runtime: begin.runtime,
-            exit_code: None,
-            phase: Phase::Started,
-            journals: 0..0,
-            applied: Default::default(),
-            unapplied: 0,
-            kept_bytes: 0,
-        };
-        let record = Record { id: begin.run_id, directory, summary };
-        record.save(Part::Setup, &setup)?;
-        record.save(Part::Summary, &record.summary)?;
-        Ok(Transaction::new(Run::new(self.clone(), record, setup, lock), begin.limits))
+        let lock = self.lock(run_id)?;
+        let record = Record { id: run_id.to_owned(), directory, summary };
+        record
+            .save(Part::Summary, &record.summary)
+            .inspect_err(|_| drop(remove_any(&record.directory)))?;
+        Ok(Run::new(self.clone(), record, setup, lock))
+    }
+
+    /// On a disk that is nearly full, gives up the reserve and the caches. Otherwise it sees to it
+    /// that there is a reserve. Whatever fails here only leaves less room.
+    pub(crate) fn manage_room(&self) {
+        let reserve = self.root.join("reserve");
+        let free = free_bytes(&self.root);
+        if free < RESERVE_BYTES {
+            let _ = fs::remove_file(&reserve);
+            let _ = self.prune_snapshots(true);
+        } else if free > 8 * RESERVE_BYTES
+            && let Ok(file) = fs::File::create_new(&reserve)
+        {
+            let _ =
+                rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_BYTES);
+        }
     }
 
     /// Reopens a run whose changes were never received, so that its scratch data can be exported.
@@ -99,21 +135,22 @@ impl Store {
         if run.record.has(Part::Changes) || !run.record.has(Part::Scratch) {
             return Err(run.record.wrong_state("has nothing to recover"));
         }
-        Ok(Transaction::new(run, Limits::default()))
+        Transaction::new(run, Limits::default())
     }
 
     /// Opens a past run for this process alone.
     pub fn run(&self, run_id: &str) -> Result<Run> {
         let lock = self.lock(run_id)?;
-        let record = Record::read(self.directory(run_id)?)?;
+        self.manage_room();
+        let mut record = Record::read(self.directory(run_id)?)?;
+        renames::follow_nearby(&mut record)?;
         let setup = record.load(Part::Setup)?;
         Ok(Run::new(self.clone(), record, setup, lock))
     }
 
     /// Every run that this version can read, newest first.
     pub fn runs(&self) -> Result<Vec<RunInfo>> {
-        let records = self.ids()?.into_iter().map(|id| Record::read(self.directory(&id)?));
-        let mut runs: Vec<_> = records.flatten().map(|record| RunInfo::of(&record, None)).collect();
+        let mut runs: Vec<_> = self.records()?.map(|record| RunInfo::of(&record, None)).collect();
         runs.sort_by(|one, other| (other.started, &other.id).cmp(&(one.started, &one.id)));
         Ok(runs)
     }
@@ -146,8 +183,14 @@ impl Store {
         remove_any(&self.marker(run_id))
     }
 
-    pub(crate) fn ids(&self) -> Result<Vec<String>> {
-        names(&self.root.join("runs"))
+    fn ids(&self) -> Result<Vec<String>> {
+        let directory = self.root.join("runs");
+        fs::read_dir(&directory).during("list", &directory)?;
+        Ok(names(&directory))
+    }
+
+    pub(crate) fn records(&self) -> Result<impl Iterator<Item = Record>> {
+        Ok(self.ids()?.into_iter().flat_map(|id| Record::read(self.directory(&id)?)))
     }
 
     pub(crate) fn directory(&self, run_id: &str) -> Result<PathBuf> {
@@ -166,8 +209,12 @@ impl Store {
         Lock::try_take(&directory, PATIENCE)?.ok_or_else(|| Error::Busy(run_id.to_owned()))
     }
 
-    pub(crate) fn searches(&self) -> PathBuf {
-        self.root.join("searches")
+    pub(crate) fn snapshots(&self) -> PathBuf {
+        self.root.join("snapshots")
+    }
+
+    pub(crate) fn dependencies(&self) -> PathBuf {
+        self.root.join("dependencies")
     }
 
     /// Exists while the run writes to its workspace, so that `begin` need not read every record.
@@ -183,7 +230,7 @@ impl Store {
 
     fn finish_interrupted(&self, workspace: &Path) -> Result<Vec<String>> {
         let mut notes = Vec::new();
-        for id in names(&self.root.join("applying"))? {
+        for id in names(&self.root.join("applying")) {
             let record = self.directory(&id).and_then(Record::read);
             if !record.is_ok_and(|record| record.workspace() == workspace) {
                 continue;
@@ -200,9 +247,4 @@ impl Store {
         }
         Ok(notes)
     }
-}
-
-fn names(directory: &Path) -> Result<Vec<String>> {
-    let entries = fs::read_dir(directory).during("list", directory)?;
-    Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
 }

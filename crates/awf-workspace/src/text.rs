@@ -61,13 +61,16 @@ impl Display for Size {
 
 /// The first few paths, and how many more there are.
 pub(crate) fn list(paths: &[PathBuf]) -> String {
-    const NAMED: usize = 10;
-    let names = paths.iter().take(NAMED);
-    let mut names: Vec<_> = names.map(|path| Shown::path(path).to_string()).collect();
-    if paths.len() > NAMED {
-        names.push(format!("and {} more", paths.len() - NAMED));
+    first_few(paths.iter().map(|path| Shown::path(path).to_string()), 10)
+}
+
+pub(crate) fn first_few(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let more = items.len().saturating_sub(most);
+    let mut items: Vec<_> = items.take(most).collect();
+    if more > 0 {
+        items.push(format!("and {more} more"));
     }
-    names.join(", ")
+    items.join(", ")
 }
 
 /// Whether git would treat these bytes as text.

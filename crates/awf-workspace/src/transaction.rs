@@ -1,19 +1,19 @@
 //! A run from launch to copy-back.
 
+use std::cell::OnceCell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::apply::ApplyOptions;
 use crate::changes::ChangeSet;
 use crate::error::{During, Result};
-use crate::image::Image;
 use crate::live;
 use crate::outcome::{Disposition, Outcome};
-use crate::receive::{Limits, receive};
+use crate::receive::{Limits, Origin, receive};
 use crate::record::{Part, Phase};
 use crate::run::Run;
+use crate::snapshot::Snapshot;
 use crate::view::{self, Tree};
-use crate::walk::{Census, Walk};
 
 /// What to do with a run's changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,19 +29,36 @@ pub struct Transaction {
     run: Run,
     trees: Vec<Tree>,
     limits: Limits,
-    walk: Option<Walk>,
-    censuses: Option<Vec<Census>>,
+    snapshot: OnceCell<Option<Snapshot>>,
     changes: Option<ChangeSet>,
 }
 
 impl Transaction {
-    pub(crate) fn new(run: Run, limits: Limits) -> Self {
-        let trees = view::trees(&run.record.summary.trees, &run.setup);
-        Self { run, trees, limits, walk: None, censuses: None, changes: None }
+    pub(crate) fn new(run: Run, limits: Limits) -> Result<Self> {
+        let trees = view::trees(&run.record, &run.setup)?;
+        Ok(Self { run, trees, limits, snapshot: OnceCell::new(), changes: None })
+    }
+
+    /// A new run with this one's launch, to receive some of its changes and leave it the rest.
+    pub fn split(&self, run_id: &str) -> Result<Self> {
+        let Run { store, record, setup, .. } = &self.run;
+        let run = store.create(run_id, record.summary.clone(), setup.clone())?;
+        for part in
+            [Part::Setup, Part::Snapshot, Part::Walk].into_iter().filter(|&part| record.has(part))
+        {
+            std::fs::hard_link(record.path(part), run.record.path(part))
+                .during("link", &record.path(part))?;
+        }
+        Self::new(run, self.limits)
     }
 
     pub fn id(&self) -> &str {
         &self.run.record.id
+    }
+
+    /// As [`Run::locate`].
+    pub fn locate(&self, directory: &Path, path: &Path) -> PathBuf {
+        self.run.locate(directory, path)
     }
 
     /// The run's record.
@@ -82,61 +99,47 @@ impl Transaction {
         Vec::from_iter(is_below_root.then_some(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")))
     }
 
-    /// Starts the background walk. This makes a thread, so call it after forking.
-    pub fn watch(&mut self) {
-        if self.walk.is_none() && self.censuses.is_none() && !self.run.record.has(Part::Walk) {
-            // Whatever needs the walk starts it again, and reports the failure then.
-            self.walk = Walk::start(&self.run.record, self.run.setup.clone()).ok();
-        }
-    }
-
-    /// Writes a tree, without its hidden and overridden files, as an uncompressed EROFS image in
-    /// which `owner` owns everything. It waits for the walk, and starts it if need be.
-    pub fn write_image(
-        &mut self,
-        tree: usize,
-        destination: &Path,
-        mkfs_erofs: &Path,
-        limit_bytes: u64,
-        owner: (u32, u32),
-    ) -> Result<()> {
-        let Self { run, trees, walk, censuses, .. } = self;
-        let image = Image { tree: &trees[tree], destination, mkfs: mkfs_erofs, limit_bytes, owner };
-        image.write(|| {
-            let known = match (censuses.take(), walk.take()) {
-                (Some(known), _) => known,
-                (None, Some(walk)) => walk.wait()?,
-                (None, None) => Walk::start(&run.record, run.setup.clone())?.wait()?,
-            };
-            Ok(censuses.insert(known)[tree].clone())
-        })
-    }
-
     /// Validates the guest's change stream and stores it durably. On failure nothing is stored.
-    pub fn receive(&mut self, stream: &mut dyn Read) -> Result<()> {
-        self.changes = Some(receive(&self.run.record, stream, self.limits)?);
+    /// `layers` are the upper layers, if the stream leaves files in them.
+    pub fn receive(&mut self, stream: &mut dyn Read, layers: &[PathBuf]) -> Result<()> {
+        let Run { store, record, setup, .. } = &mut self.run;
+        store.manage_room();
+        let snapshot = || self.snapshot.get_or_init(|| Snapshot::of(record)).as_ref();
+        let origin = Origin { setup, snapshot: &snapshot, layers };
+        let (changes, moved_bytes) = receive(record, stream, origin, self.limits)?;
+        record.summary.kept_bytes = moved_bytes;
+        self.changes = Some(changes);
         Ok(())
+    }
+
+    /// Whether the record shares files with the upper layers, so that the run must not be finished
+    /// until no process of the guest is left.
+    pub fn shares_files(&self) -> bool {
+        self.run.record.has(Part::Moved)
     }
 
     /// Ends the run. Without a `receive` before, as in live mode, there are no changes.
     pub fn finish(mut self, mode: CopyBack, exit_code: i32) -> Result<Outcome> {
         let run = &mut self.run;
         run.record.summary.exit_code = Some(exit_code);
-        let disarmed = if self.changes.is_none() { live::disarm(&run.setup)? } else { Vec::new() };
+        let disarmed = if run.record.summary.is_live {
+            live::disarm(run.record.workspace(), &run.setup)?
+        } else {
+            Vec::new()
+        };
         let changes = self.changes.take().filter(|changes| !changes.entries.is_empty());
         let mut outcome = match changes {
             None => run.close_empty(Disposition::Unchanged)?,
             Some(_) if mode == CopyBack::Discard => run.close_empty(Disposition::Discarded)?,
             Some(changes) => {
-                // A walk that failed leaves its file unfinished, and is then done again.
-                let _ = self.walk.take().map(Walk::wait);
-                run.settle(changes, &ApplyOptions::default(), mode == CopyBack::Review)?
+                let snapshot = self.snapshot.take().flatten();
+                run.settle(changes, snapshot, &ApplyOptions::default(), mode == CopyBack::Review)?
             }
         };
-        drop(self.walk);
         outcome.notes.extend(run.setup.notes.iter().cloned().chain(disarmed));
-        if let Err(error) = run.store.prune_when_due(run.record.has(Part::Changes)) {
-            outcome.notes.push(format!("Old runs were not removed: {error}"));
+        match run.store.prune_when_due(run.record.has(Part::Changes)) {
+            Ok(note) => outcome.notes.extend(note),
+            Err(error) => outcome.notes.push(format!("Old runs were not removed: {error}")),
         }
         Ok(outcome)
     }
@@ -147,10 +150,8 @@ impl Transaction {
         record.summary.phase = Phase::Abandoned;
         // If these fail, the record reads as that of a killed run, which comes to the same.
         let _ = record.save(Part::Summary, &record.summary);
-        if record.has(Part::Scratch) {
-            let _ = self.walk.take().map(Walk::wait);
-        } else if !record.has(Part::Changes) {
-            let _ = record.remove(Part::Walk);
+        if !record.has(Part::Scratch) && !record.has(Part::Changes) {
+            let _ = Snapshot::release(record);
         }
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Trees(Vec<Root>);
 
 struct Root {
     path: PathBuf,
-    directory: OwnedFd,
+    directory: Option<OwnedFd>,
     owner: (Uid, Gid),
 }
 
@@ -31,10 +31,21 @@ impl Trees {
                 fs::openat2(fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
             let stat = fs::fstat(&directory)?;
             let owner = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
-            Ok(Root { path: path.to_owned(), directory, owner })
+            Ok(Root { path: path.to_owned(), directory: Some(directory), owner })
         };
         let roots = paths.into_iter().map(|path| open(path).during("open", path));
         roots.collect::<Result<_>>().map(Self)
+    }
+
+    /// For showing a run: a tree that is gone reads as an empty one.
+    pub fn open_or_missing<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
+        let open = |path: &Path| match Self::open([path]) {
+            Ok(Self(roots)) => roots,
+            Err(_) => {
+                vec![Root { path: path.to_owned(), directory: None, owner: (Uid::ROOT, Gid::ROOT) }]
+            }
+        };
+        Self(paths.into_iter().flat_map(open).collect())
     }
 
     pub fn workspace(&self) -> &Path {
@@ -69,7 +80,13 @@ impl Trees {
         let (root, relative) = self.locate(path)?;
         let relative = if relative.as_os_str().is_empty() { Path::new(".") } else { relative };
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        fs::openat2(&root.directory, relative, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
+        fs::openat2(
+            root.directory.as_ref().ok_or(Errno::NOENT)?,
+            relative,
+            flags | OFlags::CLOEXEC,
+            Mode::empty(),
+            resolve,
+        )
     }
 
     /// The directory that holds `path`, and its name there.
@@ -118,6 +135,18 @@ impl Trees {
     /// The contents of a regular file, unless it is missing, unreadable or longer than `limit`.
     pub fn read(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
         read_small(self.file(path).ok()?, limit)
+    }
+
+    /// Whether some process on the host has the file open for writing.
+    pub fn has_writer(&self, path: &Path) -> bool {
+        let is_file = matches!(self.stamp(path), Ok(Some(Stamp { kind: Kind::File, .. })));
+        is_file && self.file(path).is_ok_and(|file| awf_sys::writers::has_writer(&file))
+    }
+
+    /// How many names the entry has.
+    pub fn links(&self, path: &Path) -> Option<u64> {
+        let stat = self.open_at(path, OFlags::PATH | OFlags::NOFOLLOW).and_then(fs::fstat).ok()?;
+        Some(u64::from(u32::try_from(stat.st_nlink).unwrap_or(u32::MAX)))
     }
 
     pub fn names(&self, path: &Path) -> io::Result<Vec<OsString>> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 static IS_DRAWN: AtomicBool = AtomicBool::new(false);
 
-/// Runs `action`, which must not fork. A step that ends within a second shows nothing.
+/// Runs `action`, which must not fork, and leaves no thread behind. A step that ends within a second shows nothing.
 pub fn show<T>(step: &str, action: impl FnOnce() -> T) -> T {
     let is_capable =
         stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|t| t != "dumb");
@@ -16,7 +16,7 @@ pub fn show<T>(step: &str, action: impl FnOnce() -> T) -> T {
     }
     let (started, (running, ended)) = (Instant::now(), mpsc::channel::<()>());
     std::thread::scope(|scope| {
-        scope.spawn(move || {
+        let drawing = scope.spawn(move || {
             while ended.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
                 let (seconds, mut terminal) = (started.elapsed().as_secs(), stderr().lock());
                 IS_DRAWN.store(true, Ordering::Relaxed);
@@ -24,8 +24,10 @@ pub fn show<T>(step: &str, action: impl FnOnce() -> T) -> T {
             }
             erase(&mut stderr().lock());
         });
-        let _until_it_returns = running;
-        action()
+        let result = action();
+        drop(running);
+        let _ = drawing.join();
+        result
     })
 }
 

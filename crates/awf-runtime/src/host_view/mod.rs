@@ -123,7 +123,7 @@ impl HostView {
             let ids = layering.ids_for_roots_own(&root.path).filter(|_| root.personal);
             let source = if layers && root.personal && layering.can_layer(&root.path) {
                 Source::Overlay(Overlay {
-                    lower: root.path.clone(),
+                    layers: vec![root.path.clone().into()],
                     ids,
                     store: layering.store.join(index.to_string()),
                     rootless: layering.rootless,

@@ -1,4 +1,4 @@
-//! The keeper process. It reads nothing that a guest wrote.
+//! The keeper process. It parses nothing that a guest wrote.
 
 use super::{Cleanup, Plan, Reply, Request, network};
 use crate::{Problems, Result, host};

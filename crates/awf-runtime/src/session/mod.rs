@@ -15,6 +15,7 @@ use rustix::process::Signal;
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -195,9 +196,9 @@ impl Session {
         &self.ending
     }
 
-    pub(crate) fn export(&self) -> changes::Changes {
+    pub(crate) fn export(&self, only: &[PathBuf]) -> changes::Changes {
         self.is_signalled.store(false, Ordering::Relaxed);
-        self.send(&ToGuest::Export);
+        self.send(&ToGuest::Export(only.iter().map(Into::into).collect()));
         changes::Changes::new(self.link.incoming(Stream::Changes), self.is_signalled.clone())
     }
 

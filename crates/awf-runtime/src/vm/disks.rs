@@ -1,7 +1,7 @@
 //! A guest's disks and initramfs. The host writes them and never parses what a guest wrote.
 
-use super::{Settings, VirtualMachine, plan};
-use crate::{Result, Sandbox, timings};
+use super::{Settings, VirtualMachine};
+use crate::{Result, Sandbox};
 use awf_protocol::message;
 use awf_sys::view::{Bind, Source};
 use awf_sys::{Context, Ids};
@@ -98,7 +98,7 @@ pub fn create_scratch(vm: &VirtualMachine, sandbox: &Sandbox<'_>, owner: Ids) ->
     Ok(give(&image, owner)?)
 }
 
-/// An empty disk for a VMM to open before the real contents exist. The guest goes on believing in
+/// An empty disk for the machine that a warm start restores. The guest goes on believing in
 /// its size, and a file system does not mind spare room.
 pub fn create_placeholder(path: &Path, owner: Ids) -> awf_sys::Result<()> {
     let created = File::create_new(path).and_then(|file| file.set_len(PLACEHOLDER_BYTES));
@@ -112,18 +112,12 @@ pub fn fit_placeholders(settings: &Settings) -> bool {
     settings.disk_bytes.max(settings.max_workspace_bytes) <= PLACEHOLDER_BYTES / 2
 }
 
-pub fn tree_images(sandbox: &Sandbox<'_>) -> Vec<PathBuf> {
-    let dir = sandbox.transaction.scratch();
-    (0..sandbox.copied_trees().len()).map(|index| tree_image(&dir, index)).collect()
-}
-
-/// Fills the placeholders, which keep their owner.
-pub fn write_trees(vm: &VirtualMachine, sandbox: &mut Sandbox<'_>) -> Result<()> {
-    let (Ids { uid, gid }, limit) = (plan::guest_user(sandbox)?, vm.settings.max_workspace_bytes);
-    for (index, image) in tree_images(sandbox).iter().enumerate() {
-        sandbox.transaction.write_image(index, image, &vm.mkfs_erofs, limit, (uid, gid))?;
+/// Puts the snapshot's images beside the scratch disk, where a recovery finds them too.
+pub fn link_trees(sandbox: &Sandbox<'_>) -> Result<()> {
+    for (index, tree) in sandbox.copied_trees().iter().enumerate() {
+        let link = tree_image(&sandbox.transaction.scratch(), index);
+        std::fs::hard_link(&tree.layers[0], link).to("link the workspace image")?;
     }
-    timings::mark("workspace image");
     Ok(())
 }
 

@@ -30,6 +30,7 @@ use awf_sys::cgroup::{Cgroup, Limits};
 use awf_sys::fs::{fd_path, locate};
 use awf_sys::process::first_ready;
 use awf_sys::signal::Signals;
+use awf_workspace::Medium;
 use recorder::Recorder;
 use serde_json::{Value, json};
 use std::io::Read;
@@ -46,10 +47,11 @@ pub struct VirtualMachine {
     rootfs: Verified,
     supervisor: Verified,
     formatter: scratch::Formatter,
-    mkfs_erofs: PathBuf,
     nft: PathBuf,
     planned: Option<Planned>,
     running: Option<Running>,
+    /// The paths whose changes a recovery is for.
+    only: Vec<PathBuf>,
 }
 
 struct Planned {
@@ -178,7 +180,13 @@ impl Runtime for VirtualMachine {
         true
     }
 
+    fn medium(&self, caller: &Caller, workspace: &Path) -> Result<Medium> {
+        let guest = plan::ordinary(crate::sandbox::user(caller, workspace)?);
+        Ok(Medium::Image { guest, limit_bytes: self.settings.max_workspace_bytes })
+    }
+
     fn plan(&mut self, sandbox: &Sandbox<'_>) -> Result<Plan> {
+        self.only = sandbox.only.to_vec();
         let (plan, planned) = plan::plan(self, sandbox)?;
         self.planned = Some(planned);
         Ok(plan)
@@ -195,25 +203,15 @@ impl Runtime for VirtualMachine {
         if is_cold {
             disks::write_initramfs(self, &disks::initramfs(sandbox), owner)?;
         }
-        // The guest reads no disk until it is told to, so it can boot while they are written.
-        let boots_ahead = is_cold && !sandbox.recovering && disks::fit_placeholders(&self.settings);
         if !sandbox.recovering {
             disks::create_scratch(self, sandbox, owner)?;
-            for image in disks::tree_images(sandbox) {
-                disks::create_placeholder(&image, owner)?;
-            }
-            if !boots_ahead {
-                disks::write_trees(self, sandbox)?;
-            }
+            disks::link_trees(sandbox)?;
         }
         let (running, listener) = self.launch(planned, keeper)?;
         timings::mark("firewall and VMM launch");
         let api = Api { signals: Some(signals), ..self.api(&running) };
         let stream = self.vmm.boot(&planned.shape, &api).and_then(|()| {
             timings::mark("VMM configuration");
-            if boots_ahead {
-                disks::write_trees(self, sandbox)?;
-            }
             api.await_guest(listener)
         });
         self.running = Some(running);
@@ -225,7 +223,7 @@ impl Runtime for VirtualMachine {
 
     fn changes(&mut self, _: &Keeper, session: Option<&Session>) -> Result<Box<dyn Read>> {
         let session = session.filter(|session| session.has_exited() || !session.has_started());
-        Ok(Box::new(session.ok_or(awf_protocol::Error::Closed)?.export()))
+        Ok(Box::new(session.ok_or(awf_protocol::Error::Closed)?.export(&self.only)))
     }
 
     fn stop(&mut self, keeper: &Keeper, inquiry: Inquiry) -> Result<Remains> {

@@ -152,18 +152,22 @@ fn cgroup(vm: &VirtualMachine, sandbox: &Sandbox<'_>) -> Result<(Option<Cgroup>,
     ))
 }
 
-/// Inside a virtual machine root is the supervisor's alone.
 pub fn guest_user(sandbox: &Sandbox<'_>) -> Result<Ids> {
-    let Ids { uid, gid } = sandbox.user()?;
+    Ok(ordinary(sandbox.user()?))
+}
+
+/// Inside a virtual machine root is the supervisor's alone.
+pub fn ordinary(Ids { uid, gid }: Ids) -> Ids {
     let ordinary = |id| if id == 0 { 1000 } else { id };
-    Ok(Ids { uid: ordinary(uid), gid: ordinary(gid) })
+    Ids { uid: ordinary(uid), gid: ordinary(gid) }
 }
 
 pub fn machine(sandbox: &Sandbox<'_>, shape: &Shape) -> Result<Machine> {
     let user = guest_user(sandbox)?;
     let scratch = Path::new(SCRATCH_MOUNT);
     let lower = if sandbox.host.is_some() { files::MOUNT } else { disks::ROOT_MOUNT };
-    let root = Overlay { lower: lower.into(), store: scratch.join("root"), ..Overlay::default() };
+    let root =
+        Overlay { layers: vec![lower.into()], store: scratch.join("root"), ..Overlay::default() };
     let mut view = View { root: Some(root), owner: Some(user), entries: Vec::new() };
     for (path, name) in sandbox.private_directories() {
         // The host's toolchains lie below these, and the root's own layer takes the writes.
@@ -179,7 +183,7 @@ pub fn machine(sandbox: &Sandbox<'_>, shape: &Shape) -> Result<Machine> {
     let mut trees = Vec::new();
     for (index, tree) in sandbox.copied_trees().iter().enumerate() {
         let overlay = Overlay {
-            lower: disks::tree_mount(index),
+            layers: vec![disks::tree_mount(index).into()],
             store: scratch.join(format!("tree-{index}")),
             patches: sandbox.patches(tree),
             ..Overlay::default()

@@ -104,7 +104,6 @@ impl VirtualMachine {
         let tool = |name, package| host::find_tool(name, package, verifier.caller, untrusted);
         let nft = problems.check(tool("nft", "nftables"));
         let mke2fs = problems.check(tool("mke2fs", "e2fsprogs"));
-        let mkfs_erofs = problems.check(tool("mkfs.erofs", "erofs-utils"));
 
         // The root image is the largest artifact, so it is hashed beside the others.
         let (vmm, kernel, rootfs, supervisor) = thread::scope(|scope| {
@@ -123,11 +122,11 @@ impl VirtualMachine {
                 rootfs: rootfs?,
                 supervisor: supervisor?,
                 formatter: Formatter { mke2fs: mke2fs?, memory: verifier.memory.clone() },
-                mkfs_erofs: mkfs_erofs?,
                 nft: nft?,
                 settings,
                 planned: None,
                 running: None,
+                only: Vec::new(),
             })
         };
         problems.or_value(assemble())

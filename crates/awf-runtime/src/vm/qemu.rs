@@ -86,7 +86,7 @@ impl Vmm for Qemu {
             words.split(' ').chain(["-append", &kernel_arguments]).map(Into::into).collect();
     }
 
-    /// The arguments say everything. QEMU starts its monitor after it has opened the disks.
+    /// The arguments say everything. The greeting shows that QEMU has accepted them.
     fn boot(&self, _: &Shape, api: &Api<'_>) -> Result<()> {
         api.await_greeting()
     }

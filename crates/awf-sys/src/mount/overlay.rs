@@ -16,19 +16,23 @@ impl Builder<'_> {
         let (upper, work) = (overlay.upper(), overlay.store.join("work"));
         self.create_directory(&upper)?;
         fs::create_dir(&work)?;
-        self.imitate(&overlay.lower, &upper)?;
+        self.imitate(overlay, Path::new(""), &upper)?;
 
         let mut lowers = Vec::new();
         if let Some(layer) = overlay.patch_layer() {
             self.write_patches(overlay, &layer)?;
             lowers.push(locate(&layer)?);
         }
-        let mapped = Bind { ids: overlay.ids, ..Bind::read_only(&overlay.lower) };
-        let staged = overlay.ids.map(|_| Staged::new(self.bind(&mapped)?)).transpose()?;
-        lowers.push(match &staged {
-            Some(staged) => staged.0.try_clone()?,
-            None => locate(&overlay.lower)?,
-        });
+        let mut staged = Vec::new();
+        for layer in &overlay.layers {
+            if overlay.ids.is_some() {
+                let mapped = self.bind(&Bind { ids: overlay.ids, ..Bind::read_only(layer) })?;
+                lowers.push(mapped.try_clone()?);
+                staged.push(Staged::new(mapped)?);
+            } else {
+                lowers.push(locate(layer.as_ref())?);
+            }
+        }
 
         // By descriptor, since option strings give commas, colons and backslashes a meaning.
         let name = |fd: &OwnedFd| fd_path(fd).display().to_string();
@@ -44,10 +48,10 @@ impl Builder<'_> {
             if overlay.rootless { ("userxattr", "") } else { ("redirect_dir", "on") },
         ];
         options.extend(overlay.volatile.then_some(("volatile", "")));
-        let (lower, store) = (overlay.lower.display(), overlay.store.display());
+        let (lower, store) = (overlay.layers[0].display(), overlay.store.display());
         let mounted =
             new("overlay", &options, INERT).to(format_args!("layer {store} on {lower}"))?;
-        staged.map(Staged::remove).transpose()?;
+        staged.into_iter().rev().try_for_each(Staged::remove)?;
         Ok(mounted)
     }
 
@@ -61,28 +65,29 @@ impl Builder<'_> {
             let path = layer.join(&patch.path);
             if let Some(contents) = &patch.contents {
                 fs::write(&path, contents)?;
-                self.imitate(&overlay.lower.join(&patch.path), &path)?;
+                self.imitate(overlay, &patch.path, &path)?;
             } else {
                 // Device 0:0 is overlayfs's whiteout.
                 rustix::fs::mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), 0)?;
             }
         }
         let mut parents = parents.iter();
-        parents.try_for_each(|dir| self.imitate(&overlay.lower.join(dir), &layer.join(dir)))
+        parents.try_for_each(|dir| self.imitate(overlay, dir, &layer.join(dir)))
     }
 
-    /// An overlay shows the attributes of its top layer, so `copy` takes those of `original`.
-    fn imitate(&self, original: &Path, copy: &Path) -> io::Result<()> {
+    /// An overlay shows the attributes of its top layer, so `copy` takes those of `path`.
+    fn imitate(&self, overlay: &Overlay, path: &Path, copy: &Path) -> io::Result<()> {
         use std::os::unix::fs::PermissionsExt;
         self.give(copy)?;
         let file = File::open(copy)?;
-        match fs::symlink_metadata(original) {
-            Ok(original) => {
+        let mut layers = overlay.layers.iter();
+        match layers.find_map(|layer| Path::new(layer).join(path).symlink_metadata().ok()) {
+            Some(original) => {
                 file.set_times(FileTimes::new().set_modified(original.modified()?))?;
                 file.set_permissions(original.permissions())
             }
-            Err(_) if file.metadata()?.is_dir() => Ok(()),
-            Err(_) => file.set_permissions(fs::Permissions::from_mode(0o644)),
+            None if file.metadata()?.is_dir() => Ok(()),
+            None => file.set_permissions(fs::Permissions::from_mode(0o644)),
         }
     }
 }

@@ -38,6 +38,17 @@ pub(crate) enum Direction {
 pub(crate) struct Remainder {
     pub steps: PathMap<Step>,
     pub edited: Vec<HostPath>,
+    /// The edited outputs, which stop nothing.
+    pub rebuilt: Vec<HostPath>,
+}
+
+impl Remainder {
+    pub fn note_edit(&mut self, path: &Path) {
+        let path = HostPath::from(path);
+        if let Err(position) = self.edited.binary_search(&path) {
+            self.edited.insert(position, path);
+        }
+    }
 }
 
 impl Journal {
@@ -50,7 +61,9 @@ impl Journal {
     ) -> Self {
         let token = format!("{:016x}", fastrand::u64(..));
         for (index, step) in steps.values_mut().enumerate() {
-            if let Some(Node::File { blob, .. }) = &mut step.before {
+            if step.role != Role::Attributes
+                && let Some(Node::File { blob, .. }) = &mut step.before
+            {
                 *blob = Blob::Kept(format!("{token}-{index}"));
             }
         }
@@ -58,12 +71,10 @@ impl Journal {
         Self { token, steps, packed_refs, settled, unapplied }
     }
 
-    /// The path, name and size of each kept file.
-    pub fn kept(&self) -> impl Iterator<Item = (&HostPath, &str, u64)> {
+    /// The path and name of each kept file.
+    pub fn kept(&self) -> impl Iterator<Item = (&HostPath, &str)> {
         self.steps.iter().filter_map(|(path, step)| match &step.before {
-            Some(Node::File { blob: Blob::Kept(name), size, .. }) => {
-                Some((path, name.as_str(), *size))
-            }
+            Some(Node::File { blob: Blob::Kept(name), .. }) => Some((path, name.as_str())),
             _ => None,
         })
     }
@@ -97,8 +108,10 @@ pub(crate) fn remainder(
                 if !is_directory(place.current.as_ref()) {
                     take_subtree(&mut remainder.steps, path);
                 }
-                if history[0].role != Role::Bookkeeping {
-                    remainder.edited.push(path.clone());
+                match history[0].role {
+                    Role::Bookkeeping => {}
+                    Role::Output => remainder.rebuilt.push(path.clone()),
+                    _ => remainder.edited.push(path.clone()),
                 }
             }
             Verdict::Go(after) => {
@@ -114,6 +127,7 @@ pub(crate) fn remainder(
         }
     }
     remainder.edited.reverse();
+    remainder.rebuilt.reverse();
     if direction == Direction::Back {
         git::amend_undo(files, journals, &mut remainder)?;
     }
@@ -142,6 +156,9 @@ impl Place<'_> {
             Direction::Forward => (&first.before, &last.after),
             Direction::Back => (&last.after, &first.before),
         };
+        if first.role == Role::Attributes {
+            return Ok(self.attributes_verdict(origin.as_ref().zip(target.as_ref())));
+        }
         match (&self.current, origin, target) {
             (Some(Node::Directory(now)), origin, Some(Node::Directory(target))) => {
                 let attributes = directory_attributes(*now, origin.as_ref(), *target, direction);
@@ -162,7 +179,10 @@ impl Place<'_> {
         }
         let untouched =
             self.stamp.zip(first.stamp).is_some_and(|(now, then)| now.same_version(&then));
-        if direction == Direction::Back && untouched && !self.is_kept(first) {
+        // It was never replaced, or it is back and has been given a new time.
+        let is_original =
+            self.stamp.zip(first.stamp).is_some_and(|(now, then)| now.inode == then.inode);
+        if direction == Direction::Back && is_original && !self.is_kept(first) {
             return Ok(Verdict::Done);
         }
         if self.holds(target)? {
@@ -173,6 +193,24 @@ impl Place<'_> {
         }
         let known = (direction == Direction::Forward && untouched) || self.is_on_the_way()?;
         Ok(if known && self.is_unbroken()? { Verdict::Go(target.clone()) } else { Verdict::Edited })
+    }
+
+    /// Sets the mode and the mtime, each unless the user has changed it since.
+    fn attributes_verdict(&self, ends: Option<(&Node, &Node)>) -> Verdict {
+        let (Some(Node::File { attributes: now, size, .. }), Some((origin, target))) =
+            (&self.current, ends)
+        else {
+            return Verdict::Done;
+        };
+        let (origin, target) = (origin.attributes(), target.attributes());
+        let attributes = Attributes {
+            mode: if now.mode == origin.mode { target.mode } else { now.mode },
+            mtime: if now.mtime == origin.mtime { target.mtime } else { now.mtime },
+        };
+        if attributes == *now {
+            return Verdict::Done;
+        }
+        Verdict::Go(Some(Node::File { attributes, size: *size, blob: Blob::InPlace }))
     }
 
     /// Whether some step starts or ends with what is here, or passes through it.
@@ -205,6 +243,14 @@ impl Place<'_> {
     }
 
     fn holds(&self, node: &Option<Node>) -> Result<bool> {
+        // A moved file is the record's copy too, so only its size and time can show an edit.
+        if let (Some(Node::File { blob: Blob::Moved(number), attributes, size }), Some(stamp)) =
+            (node, self.stamp)
+            && rustix::fs::stat(self.files.moved(*number))
+                .is_ok_and(|stat| stat.st_ino == stamp.inode)
+        {
+            return Ok(stamp.size == *size && stamp.attributes == *attributes);
+        }
         self.same(&self.current, node)
     }
 

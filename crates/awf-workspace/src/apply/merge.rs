@@ -11,14 +11,16 @@ use crate::git;
 use crate::node::{FILE_BITS, Node};
 use crate::text::is_text;
 
-const MAX_MERGED_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_MERGED_BYTES: u64 = 4 << 20;
 /// Comparing unrelated texts takes more than linear time.
 const MAX_MERGED_LINES: usize = 200_000;
 
-/// The file's contents at launch, if the walk copied them or git has them.
+/// The file's contents at launch, if the record or git has them.
 pub(crate) fn base_contents(inputs: Inputs<'_>, path: &Path) -> Option<Vec<u8>> {
-    let copy = inputs.base.copy(path).map(<[u8]>::to_vec);
-    copy.or_else(|| git::staged_contents(inputs, path, MAX_MERGED_BYTES))
+    match inputs.base.original(inputs.files, path) {
+        Some(original) => inputs.files.bytes(path, &original, git::MAX_FILE_BYTES).ok()?,
+        None => git::staged_contents(inputs, path, MAX_MERGED_BYTES),
+    }
 }
 
 /// Both sides' edits in one file, unless they overlap or the base is unknown.

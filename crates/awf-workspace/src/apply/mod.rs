@@ -1,9 +1,12 @@
 //! From a change set to the workspace: [`plan`] decides, [`journal`] remembers, [`write`] acts.
 
 mod create;
+mod decide;
 pub(crate) mod journal;
+pub(crate) mod keep;
 pub(crate) mod merge;
 pub(crate) mod plan;
+pub(crate) mod times;
 pub(crate) mod write;
 
 use std::path::{Path, PathBuf};
@@ -27,8 +30,8 @@ pub struct ApplyOptions {
     /// Absolute paths. If there are any, only the changes at and below them are applied, and
     /// withheld changes at exactly these paths are let through.
     pub paths: Vec<PathBuf>,
-    /// Combine edits to different lines of a text file.
-    pub merge: bool,
+    /// Let every withheld change through.
+    pub withheld: bool,
     /// Who wins the conflicts that remain. Without it, a conflict stops the whole apply.
     pub take: Option<Side>,
 }
@@ -45,7 +48,7 @@ pub(crate) struct Step {
     pub from_base: bool,
 }
 
-/// What git expects of whoever writes a path.
+/// How a path is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Role {
     #[default]
@@ -59,6 +62,10 @@ pub(crate) enum Role {
     Locked,
     /// A note that git rewrites all the time. The host's version is never in conflict.
     Bookkeeping,
+    /// Git ignores it. A later edit stands, and does not stop an undo.
+    Output,
+    /// Only its mode and mtime change, on the host's own file.
+    Attributes,
 }
 
 impl Role {

@@ -15,18 +15,18 @@ use awf_changes::Attributes;
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::create::{Placement, create, fill, times};
+use super::create::{Placement, create, fill, move_into, takes_moved_files};
 use super::{Role, Step};
 use crate::content::Files;
+use crate::disk::times;
 use crate::error::{During, Error, Result};
-use crate::node::{Blob, DIRECTORY_BITS, Kind, Node, Stamp, is_directory};
+use crate::node::{Blob, DIRECTORY_BITS, Kind, Node, SETGID, Stamp, is_directory};
 use crate::path::{HostPath, PathMap};
 use crate::trees::Trees;
 
 /// Past this many files, one sync of the filesystem is quicker than one for each.
 const MAX_SINGLE_SYNCS: usize = 32;
 const GIT_LOCK_PATIENCE: Duration = Duration::from_secs(2);
-const SETGID: u32 = 0o2000;
 
 pub(crate) struct Writer<'a> {
     files: &'a Files,
@@ -151,6 +151,9 @@ impl<'a> Writer<'a> {
                     self.write_file(kept, path, *size, &Blob::InPlace, *attributes)
                         .and_then(|file| self.sync(&file))
                         .and_then(|()| Ok(fs::renameat(kept, &self.temporary, kept, name)?))
+                        .inspect_err(|_| {
+                            let _ = fs::unlinkat(kept, &self.temporary, AtFlags::empty());
+                        })
                         .during("keep a copy of", path)?;
                 }
             }
@@ -205,6 +208,9 @@ impl<'a> Writer<'a> {
                 return replaced.map_or(Ok(()), |stamp| self.remove(path, step, stamp));
             }
             Some(Node::Directory(_)) if replaced.is_some() => return Ok(()),
+            Some(node) if step.role == Role::Attributes => {
+                return self.set_attributes(path, node.attributes(), replaced);
+            }
             Some(node) => node,
         };
         let (parent, name) = self.trees.parent(path).during("open the directory of", path)?;
@@ -213,15 +219,36 @@ impl<'a> Writer<'a> {
                 .make_directory(&parent, name, path, attributes.mode)
                 .during("create", path);
         }
-        let placed =
-            self.build(&parent, path, node, replaced.is_some()).during("write", path).and_then(
-                |()| self.locked(path, step.role, || self.rename(&parent, name, path, replaced)),
-            );
+        let placed = self
+            .build(&parent, path, node, step.role, replaced.is_some())
+            .during("write", path)
+            .and_then(|()| {
+                self.locked(path, step.role, || self.rename(&parent, name, path, replaced))
+            });
         match placed {
             Ok(()) => self.linked.extend(node.link_group().map(|group| (group, path.to_owned()))),
             Err(_) => drop(fs::unlinkat(&parent, &self.temporary, AtFlags::empty())),
         }
         placed
+    }
+
+    fn set_attributes(
+        &self,
+        path: &Path,
+        attributes: Attributes,
+        stamp: Option<Stamp>,
+    ) -> Result<()> {
+        let stamp = stamp.ok_or_else(|| Error::EditedMeanwhile(path.to_owned()))?;
+        self.expect(path, stamp)?;
+        let (parent, name) = self.trees.parent(path).during("open", path)?;
+        // Another user's file may be ours to replace, yet not ours to date.
+        let _ = fs::utimensat(&parent, name, &times(attributes.mtime), AtFlags::SYMLINK_NOFOLLOW);
+        if attributes.mode != stamp.attributes.mode {
+            let file = self.trees.open_at(path, OFlags::PATH).during("open", path)?;
+            fs::chmod(awf_sys::fs::fd_path(&file), Mode::from_raw_mode(attributes.mode))
+                .during("set the mode of", path)?;
+        }
+        Ok(())
     }
 
     fn make_directory(
@@ -244,12 +271,26 @@ impl<'a> Writer<'a> {
         parent: &OwnedFd,
         path: &Path,
         node: &Node,
+        role: Role,
         replaces: bool,
     ) -> io::Result<()> {
         match node {
             Node::Symlink { mtime, target } => {
                 fs::symlinkat(target, parent, &self.temporary)?;
                 fs::utimensat(parent, &self.temporary, &times(*mtime), AtFlags::SYMLINK_NOFOLLOW)?;
+            }
+            Node::File { attributes, blob, .. }
+                if role == Role::Output
+                    && takes_moved_files(parent)
+                    && move_into(
+                        self.files,
+                        blob,
+                        *attributes,
+                        parent,
+                        self.temporary.as_ref(),
+                    ) =>
+            {
+                return Ok(());
             }
             Node::File { blob, .. } if self.link(parent, blob, node.link_group()) => return Ok(()),
             Node::File { attributes, size, blob } => {

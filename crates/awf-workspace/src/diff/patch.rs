@@ -6,6 +6,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::digest;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
 use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, ChangeTag, DiffOp, capture_diff_slices_deadline, group_diff_ops};
 
@@ -49,7 +51,11 @@ pub(super) fn versions(
         Ok(match node {
             Some(node @ Node::File { attributes, .. }) => Some(Version {
                 mode: if attributes.mode & 0o100 == 0 { "100644" } else { "100755" },
-                bytes: files.bytes(&difference.location, node, limit)?,
+                bytes: if difference.is_retouch() {
+                    Some(Vec::new())
+                } else {
+                    files.bytes(&difference.location, node, limit)?
+                },
             }),
             Some(Node::Symlink { target, .. }) => {
                 Some(Version { mode: SYMLINK, bytes: Some(target.as_bytes().to_vec()) })
@@ -62,6 +68,9 @@ pub(super) fn versions(
 
 pub(super) fn line_counts(old: Option<&Version>, new: Option<&Version>) -> Option<(usize, usize)> {
     let (old, new) = (lines(old)?, lines(new)?);
+    if old.is_empty() || new.is_empty() {
+        return Some((new.len(), old.len()));
+    }
     let changed = compare(&old, &new).into_iter().filter(|op| !matches!(op, DiffOp::Equal { .. }));
     Some(changed.fold((0, 0), |(added, removed), op| {
         (added + op.new_range().len(), removed + op.old_range().len())
@@ -167,7 +176,9 @@ impl Printer<'_> {
     fn literal(&mut self, bytes: &[u8]) -> io::Result<()> {
         const DIGITS: &[u8; 85] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
         writeln!(self.out, "literal {}", bytes.len())?;
-        for chunk in miniz_oxide::deflate::compress_to_vec_zlib(bytes, 1).chunks(52) {
+        let mut deflated = ZlibEncoder::new(Vec::new(), Compression::fast());
+        deflated.write_all(bytes)?;
+        for chunk in deflated.finish()?.chunks(52) {
             let mut line = vec![DIGITS[9 + chunk.len()]];
             for group in chunk.chunks(4) {
                 let number = (0..4)

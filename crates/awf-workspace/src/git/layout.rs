@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::config::Setting;
 use super::pointers::Reach;
 use super::settings::MAX_CONFIG_BYTES;
 use super::{config, is_git_directory};
@@ -46,7 +47,7 @@ impl Layout {
         }
     }
 
-    pub(super) fn at(work_tree: &Path) -> Option<Self> {
+    pub fn at(work_tree: &Path) -> Option<Self> {
         let dot_git = work_tree.join(".git");
         let directory = match dot_git.symlink_metadata().ok()?.is_dir() {
             true => dot_git,
@@ -70,20 +71,27 @@ impl Layout {
             || Reach::Anywhere
                 .follow(&self.directory.join("gitdir"), "")
                 .is_some_and(|path| path == dot_git)
-            || self.configured_work_tree().is_some_and(|path| path == self.work_tree);
+            || configured_work_tree(&self.directory).is_some_and(|path| path == self.work_tree);
         names_back
             && owner(&self.common) == owner(workspace)
             && !workspace.starts_with(&self.common)
     }
+}
 
-    fn configured_work_tree(&self) -> Option<PathBuf> {
-        let files = ["config.worktree", "config"].into_iter();
-        let texts =
-            files.filter_map(|name| read_anywhere(&self.directory.join(name), MAX_CONFIG_BYTES));
-        let mut settings = texts.filter_map(|text| config::parse(&text)).flatten();
-        let setting = settings.find(|setting| setting.key.is("core", "worktree"))?;
-        self.directory.join(from_bytes(setting.text())).canonicalize().ok()
-    }
+/// The value that a git directory's own settings give this key.
+pub(super) fn own_setting(directory: &Path, section: &str, name: &str) -> Option<Setting> {
+    let files = ["config.worktree", "config"].into_iter();
+    let texts = files.filter_map(|file| read_anywhere(&directory.join(file), MAX_CONFIG_BYTES));
+    let mut settings = texts.filter_map(|text| config::parse(&text));
+    settings
+        .find_map(|settings| settings.into_iter().rfind(|setting| setting.key.is(section, name)))
+}
+
+pub(super) fn configured_work_tree(directory: &Path) -> Option<PathBuf> {
+    directory
+        .join(from_bytes(own_setting(directory, "core", "worktree")?.text()))
+        .canonicalize()
+        .ok()
 }
 
 /// Whether git reads a `config.worktree` in this git directory.

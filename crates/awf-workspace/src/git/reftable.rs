@@ -1,4 +1,4 @@
-//! Looks refs up in a stack of reftables.
+//! Reads the refs in a stack of reftables, and writes a table.
 //!
 //! Git finds a ref through a table's index and restart points, and this reads the records in a
 //! row. So a table is refused unless both ways lead to the same records.
@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::index::offset_number;
+use super::index::{offset_number, put_offset_number};
+use super::refs::{Name, Refs, Value};
 use crate::path::from_bytes;
 
 /// The directory of a git directory's stack, and the file there that lists its tables.
@@ -18,14 +19,10 @@ const INDEX: u8 = b'i';
 /// After a copy of the header: the positions of five sections, and a checksum.
 const FOOTER_BYTES: usize = 5 * 8 + 4;
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Value {
-    Object(Vec<u8>),
-    Symbolic(Vec<u8>),
-}
-
-/// The names of some refs, with the value of each that exists.
-pub(super) type Values<'a> = BTreeMap<&'a [u8], Option<Value>>;
+/// The most that a block can hold. Git also reads a table whose blocks are not padded.
+const MAX_BLOCK_BYTES: usize = (1 << 24) - 1;
+/// Names share prefixes, so a small table could unfold into a huge one.
+const MAX_NAME_BYTES: usize = 1024;
 
 /// The tables in a list, oldest first. `None` if one is elsewhere, or is there twice.
 pub(super) fn tables(list: &[u8]) -> Option<Vec<&Path>> {
@@ -40,19 +37,62 @@ pub(super) fn tables(list: &[u8]) -> Option<Vec<&Path>> {
     names.map(table).collect()
 }
 
-/// The values of these refs in the stack whose files `read` gives by name.
-pub(super) fn look_up<'a>(
-    names: impl IntoIterator<Item = &'a [u8]>,
-    read: impl Fn(&Path) -> Option<Vec<u8>>,
-) -> Option<Values<'a>> {
-    let mut values = names.into_iter().map(|name| (name, None)).collect();
+/// The refs in the stack whose files `read` gives by name.
+pub(super) fn read(read: impl Fn(&Path) -> Option<Vec<u8>>) -> Option<Refs> {
+    let mut refs = Refs::new();
     for table in tables(&read(LIST.as_ref())?)? {
-        read_table(&read(table)?, &mut values)?;
+        read_table(&read(table)?, &mut refs)?;
     }
-    Some(values)
+    Some(refs)
 }
 
-fn read_table(file: &[u8], values: &mut Values<'_>) -> Option<()> {
+/// The number of the last update that a table holds.
+pub(super) fn last_update(table: &[u8]) -> Option<u64> {
+    Some(u64::from_be_bytes(table.get(16..24)?.try_into().ok()?))
+}
+
+/// The name and bytes of a table that makes these updates, of which `None` deletes. It has one
+/// block and no reflogs. `None` if they do not fit.
+pub(super) fn write(
+    updates: &BTreeMap<Name, Option<Value>>,
+    number: u64,
+    hash_bytes: usize,
+) -> Option<(String, Vec<u8>)> {
+    let (version, hash_name) = if hash_bytes == 32 { (2, &b"s256"[..]) } else { (1, &b""[..]) };
+    let three_bytes = |number: usize| number.to_be_bytes()[size_of::<usize>() - 3..].to_vec();
+    let mut records = Vec::new();
+    for (name, value) in updates {
+        let (value_type, data) = match value {
+            None => (0, Vec::new()),
+            Some(Value::Object(id)) => (1, id.clone()),
+            Some(Value::Symbolic(target)) => {
+                let mut data = Vec::new();
+                put_offset_number(&mut data, target.len());
+                (3, [&data[..], target].concat())
+            }
+            Some(Value::Malformed) => return None,
+        };
+        // No name shares a prefix with the one before, and each belongs to the table's one update.
+        records.push(0);
+        put_offset_number(&mut records, name.len() << 3 | value_type);
+        records.extend([name, &[0][..], &data].concat());
+    }
+    let first_record = 24 + hash_name.len() + 4;
+    let length =
+        Some(first_record + records.len() + 5).filter(|&length| length <= MAX_BLOCK_BYTES)?;
+    let updates = [number.to_be_bytes(); 2].concat();
+    let header = [&b"REFT"[..], &[version], &three_bytes(length), &updates, hash_name].concat();
+    let block =
+        [&[REFS][..], &three_bytes(length), &records, &three_bytes(first_record), &[0, 1]].concat();
+    let mut footer = [&header[..], &[0; FOOTER_BYTES - 4]].concat();
+    let mut checksum = flate2::Crc::new();
+    checksum.update(&footer);
+    footer.extend(checksum.sum().to_be_bytes());
+    let name = format!("{number:#014x}-{number:#014x}-{:08x}.ref", fastrand::u32(..));
+    Some((name, [header, block, footer].concat()))
+}
+
+pub(super) fn read_table(file: &[u8], refs: &mut Refs) -> Option<()> {
     let (header_bytes, hash_bytes) = match (file.get(..5)?, file.get(24..28)?) {
         (b"REFT\x01", _) => (24, 20),
         (b"REFT\x02", b"sha1") => (28, 20),
@@ -83,10 +123,10 @@ fn read_table(file: &[u8], values: &mut Values<'_>) -> Option<()> {
                 return (last == name && *position as u64 == number).then_some(());
             }
             (listed == 0 && previous.take().is_none_or(|previous| previous < name)).then_some(())?;
-            let value = read_value(value_type, input, hash_bytes)?;
-            if let Some(wanted) = values.get_mut(name) {
-                *wanted = value;
-            }
+            match read_value(value_type, input, hash_bytes)? {
+                Some(value) => refs.insert(name.to_vec(), value),
+                None => refs.remove(name),
+            };
             Some(())
         })?;
         blocks.push((last, start));
@@ -115,7 +155,10 @@ fn read_block(
         let kept = usize::try_from(offset_number(&mut input)?).ok()?;
         let length_and_type = offset_number(&mut input)?;
         let suffix = input.split_off(..usize::try_from(length_and_type >> 3).ok()?)?;
-        (name.get(kept..)? < suffix && !suffix.contains(&0) && (kept == 0 || !is_restart))
+        (name.get(kept..)? < suffix
+            && kept + suffix.len() <= MAX_NAME_BYTES
+            && !suffix.contains(&0)
+            && (kept == 0 || !is_restart))
             .then_some(())?;
         name.truncate(kept);
         name.extend(suffix);
@@ -176,7 +219,7 @@ mod tests {
             blocks.push((name, start.try_into().unwrap()));
         }
         let footer = [&header[..], &u64::from(blocks[top].1).to_be_bytes(), &[0; 36]].concat();
-        read_table(&[file, footer].concat(), &mut Values::new()).is_some()
+        read_table(&[file, footer].concat(), &mut Refs::new()).is_some()
     }
 
     #[test]

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::index::hash_bytes;
 use super::pointers::Reach;
+use super::refs::{self, Name, Value};
 use super::settings::MAX_CONFIG_BYTES;
 use super::{File, MAX_FILE_BYTES, MAX_POINTER_BYTES, is_git_directory, pointer, reftable};
-use crate::apply::plan::Draft;
+use crate::apply::plan::{Draft, Inputs};
 use crate::error::Result;
 use crate::path::{HostPath, PathMap, from_bytes};
 use crate::record::Setup;
@@ -37,6 +38,14 @@ impl Repositories {
         candidates.extend(trees.roots().map(|root| (root, Vec::new())));
         candidates
             .extend(draft.inputs.base.git_directories.iter().map(|path| (&**path, Vec::new())));
+        // The host may have added work trees since the launch.
+        let holders =
+            draft.inputs.base.git_directories.iter().map(|directory| directory.join("worktrees"));
+        let added = holders.flat_map(|holder| {
+            trees.names(&holder).unwrap_or_default().into_iter().map(move |name| holder.join(name))
+        });
+        let added: Vec<_> = added.collect();
+        candidates.extend(added.iter().map(|path| (path.as_path(), Vec::new())));
         for (path, change) in &draft.changes {
             let Some((parent, name)) = path.parent().zip(path.file_name()) else { continue };
             let sign = SIGNS.into_iter().find(|sign| name.eq_ignore_ascii_case(sign));
@@ -46,8 +55,17 @@ impl Repositories {
         for (directory, added) in candidates {
             let on_host = |name: &str| !matches!(trees.stamp(&directory.join(name)), Ok(None));
             let named = directory.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
-            if named || is_git_directory(|name| added.contains(&name) || on_host(name)) {
-                directories.insert(directory.into(), is_git_directory(on_host));
+            if !named && !is_git_directory(|name| added.contains(&name) || on_host(name)) {
+                continue;
+            }
+            // Signs among another git directory's refs or objects are files of that one.
+            let mut outer = directory.ancestors().filter(|outer| directories.contains_key(*outer));
+            let inner = outer.find_map(|outer| directory.strip_prefix(outer).ok());
+            let is_on_host = is_git_directory(on_host);
+            if named
+                || inner.is_none_or(|inner| matches!(File::at(inner), File::Inner | File::Unknown))
+            {
+                directories.insert(directory.into(), is_on_host);
             }
         }
         Ok(Self { directories, hash_bytes: RefCell::default() })
@@ -59,6 +77,16 @@ impl Repositories {
 
     pub fn contains(&self, directory: &Path) -> bool {
         self.directories.contains_key(directory)
+    }
+
+    /// Whether the host had the git directory at launch and has it still, and the guest did not
+    /// replace it.
+    pub fn survives(&self, inputs: Inputs<'_>, directory: &Path) -> bool {
+        let is_cleared =
+            |path: &Path| inputs.set.entries.get(path).is_some_and(|entry| entry.clears);
+        self.directories.get(directory) == Some(&true)
+            && inputs.base.git_directories.contains(directory)
+            && !directory.ancestors().any(is_cleared)
     }
 
     /// Each git directory above `path`, nearest first, with what `path` is to it.
@@ -116,15 +144,23 @@ impl Repositories {
             let head = trees.read(&directory.join("HEAD"), MAX_POINTER_BYTES).unwrap_or_default();
             branches.extend(pointer(&head, "ref: ").map(|branch| HostPath(common.join(branch))));
             let stack = directory.join(reftable::DIRECTORY);
-            let read = |name: &Path| trees.read(&stack.join(name), MAX_FILE_BYTES);
-            let head =
-                reftable::look_up([&b"HEAD"[..]], read).and_then(|mut all| all.pop_first()?.1);
-            if let Some(reftable::Value::Symbolic(branch)) = head {
-                branches.insert(HostPath(common.join(from_bytes(&branch))));
+            let refs = reftable::read(|name| trees.read(&stack.join(name), MAX_FILE_BYTES));
+            let head = refs.and_then(|mut refs| refs.remove(refs::HEAD));
+            let branch = head
+                .and_then(|head| if let Value::Symbolic(name) = head { Some(name) } else { None });
+            for name in branch.into_iter().chain(rebased_branch(trees, directory)) {
+                branches.insert(HostPath(common.join(from_bytes(&name))));
             }
         }
         (parts, branches)
     }
+}
+
+/// The branch that a rebase in this git directory will move when it ends, or put back.
+pub(super) fn rebased_branch(trees: &Trees, directory: &Path) -> Option<Name> {
+    let read =
+        |state: &str| trees.read(&directory.join(state).join("head-name"), MAX_POINTER_BYTES);
+    Some(read("rebase-merge").or_else(|| read("rebase-apply"))?.trim_ascii().to_vec())
 }
 
 /// The git directory and the root of the work tree that `path` is in.

@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::MAX_FILE_BYTES;
 use super::config::{self, Key, Setting};
+use super::layout::{Layout, own_setting};
 use crate::path::{from_bytes, normalize};
+use crate::record::Setup;
 use crate::trees::read_anywhere;
 
 pub(super) const MAX_CONFIG_BYTES: u64 = 4 << 20;
+const SYSTEM_FILE: &str = "/etc/gitconfig";
 /// Git's own limit.
 const MAX_INCLUDE_DEPTH: usize = 10;
 
@@ -87,11 +90,29 @@ pub(super) fn is_allowed(setting: &Setting) -> bool {
         && (takes_dashes || !like_an_option(value))
 }
 
-/// The index is checked under one object format, and git contacts a promisor remote unasked.
-pub(super) fn is_for_new_repositories(key: &Key) -> bool {
-    key.is("extensions", "objectformat")
-        || key.is("remote", "promisor")
-        || key.is("remote", "partialclonefilter")
+/// These would change what git sees of a work tree that it has, or make it fetch unasked. The index
+/// is checked under one object format, and the refs in one format too.
+const FOR_NEW_REPOSITORIES: &[(&str, &str)] = &[
+    (
+        "core",
+        "filemode bare ignorecase precomposeunicode symlinks sparsecheckout sparsecheckoutcone",
+    ),
+    ("extensions", "objectformat refstorage"),
+    ("index", "sparse"),
+    ("remote.*", "promisor partialclonefilter"),
+];
+
+pub(super) fn is_for_new_repositories(setting: &Setting) -> bool {
+    is_listed(FOR_NEW_REPOSITORIES, &setting.key) || fetches_replacements(setting)
+}
+
+/// Whether it has a fetch write to `refs/replace`.
+fn fetches_replacements(setting: &Setting) -> bool {
+    const REPLACEMENTS: &[u8] = b"refs/replace/";
+    let target = setting.text().splitn(2, |&byte| byte == b':').nth(1).unwrap_or(b"none");
+    let start = target.split(|&byte| byte == b'*').next().unwrap_or_default();
+    setting.key.is("remote", "fetch")
+        && (start.starts_with(REPLACEMENTS) || REPLACEMENTS.starts_with(start))
 }
 
 pub(super) fn is_address(key: &Key) -> bool {
@@ -163,13 +184,34 @@ pub(super) fn included(file: &Path, setting: &Setting, home: Option<&Path>) -> O
     Some(normalize(&file.parent()?.join(expand(setting.text(), home)?)))
 }
 
-/// The path with the home directory in place of a leading `~`.
+/// The path that a setting names. Git takes off a leading `:(optional)`, and fills in a `~`.
 fn expand(path: &[u8], home: Option<&Path>) -> Option<PathBuf> {
-    let path = from_bytes(path);
-    match path.strip_prefix("~") {
-        Ok(inner) => Some(home?.join(inner)),
-        Err(_) => Some(path.to_owned()),
+    let path = path.strip_prefix(b":(optional)").unwrap_or(path);
+    let Some(rest) = path.strip_prefix(b"~") else { return Some(from_bytes(path).to_owned()) };
+    let mut parts = rest.splitn(2, |&byte| byte == b'/');
+    let home = match parts.next()? {
+        b"" => home?.to_owned(),
+        user => awf_sys::caller::home_of(user)?,
+    };
+    Some(home.join(from_bytes(parts.next().unwrap_or_default())))
+}
+
+/// The ignore file of the caller's own that git reads for every repository.
+pub(crate) fn global_excludes_file(home: &Path, xdg_config_home: Option<&Path>) -> Option<PathBuf> {
+    let settings = global(home, xdg_config_home);
+    match settings.iter().rfind(|setting| setting.key.is("core", "excludesfile")) {
+        Some(setting) => expand(setting.text(), Some(home)),
+        None => Some(global_files(home, xdg_config_home)[0].with_file_name("ignore")),
     }
+}
+
+/// The same, unless this repository names another.
+pub(crate) fn excludes_file(layout: &Layout, setup: &Setup) -> Option<PathBuf> {
+    let file = match own_setting(&layout.common, "core", "excludesfile") {
+        Some(setting) => expand(setting.text(), setup.home.as_deref())?,
+        None => setup.global_excludes.clone()?.0,
+    };
+    Some(layout.work_tree.join(file))
 }
 
 /// The files and directories that a repository's settings make git run or read as settings.
@@ -178,9 +220,10 @@ pub(crate) fn files_run_by(git_directory: &Path, home: Option<&Path>) -> Vec<Pat
     files_named_in(["config", "config.worktree"].map(|name| git_directory.join(name)).into(), home)
 }
 
-/// Like [`files_run_by`], for the caller's global settings. Their own files are among them.
+/// Like [`files_run_by`], for the system's and the caller's global settings. Their own files are among them.
 pub(crate) fn files_run_globally(home: &Path, xdg_config_home: Option<&Path>) -> Vec<PathBuf> {
-    let files = global_files(home, xdg_config_home).to_vec();
+    let mut files = global_files(home, xdg_config_home).to_vec();
+    files.push(SYSTEM_FILE.into());
     [files_named_in(files.clone(), Some(home)), files].concat()
 }
 
@@ -193,7 +236,7 @@ fn files_named_in(mut queue: Vec<PathBuf>, home: Option<&Path>) -> Vec<PathBuf> 
             {
                 seen.push(path.clone());
                 queue.push(path);
-            } else if setting.key.is("core", "hookspath") && !setting.text().is_empty() {
+            } else if names_hooks(&setting.key) && !setting.text().is_empty() {
                 found.extend(expand(setting.text(), home));
             } else if is_command(&setting) {
                 found.extend(scripts_in(setting.text(), home));
@@ -204,18 +247,25 @@ fn files_named_in(mut queue: Vec<PathBuf>, home: Option<&Path>) -> Vec<PathBuf> 
     found
 }
 
+fn names_hooks(key: &Key) -> bool {
+    key.is("core", "hookspath") || key.is("init", "templatedir")
+}
+
 fn is_command(setting: &Setting) -> bool {
-    const COMMANDS: &str = "fsmonitor sshcommand editor pager askpass gitproxy external command textconv \
-        clean smudge process driver cmd program helper uploadpack receivepack difffilter";
+    const COMMANDS: &str = "fsmonitor editor pager askpass gitproxy external textconv clean smudge \
+        process driver program helper uploadpack receivepack difffilter";
     let key = &setting.key;
     key.section == "pager"
         || (matches!(key.section.as_str(), "alias" | "submodule")
             && setting.text().starts_with(b"!"))
+        || ["command", "cmd", "hook"].iter().any(|ending| key.name.ends_with(ending))
+        || key.section.ends_with("tool") && key.name == "path"
         || COMMANDS.split(' ').any(|name| name == key.name)
 }
 
 /// The words of a shell command that may name a file.
 fn scripts_in(command: &[u8], home: Option<&Path>) -> Vec<PathBuf> {
+    let command = command.strip_prefix(b":(optional)").unwrap_or(command);
     let words = command.split(|byte| b" \t\n\"'!;&|()=".contains(byte));
     let is_script = |word: &&[u8]| {
         let is_name = word.last().is_some_and(u8::is_ascii_alphanumeric);
@@ -257,10 +307,7 @@ fn global(home: &Path, xdg_config_home: Option<&Path>) -> Vec<Setting> {
 }
 
 /// The guest's `~/.gitconfig`: the harmless part of the caller's global settings.
-///
-/// In a `vm` inode numbers and ctimes differ from those in the index, so git is told not to look
-/// at them; it would otherwise hash every file again.
-pub fn guest_git_config(home: &Path, xdg_config_home: Option<&Path>, vm: bool) -> Vec<u8> {
+pub fn guest_git_config(home: &Path, xdg_config_home: Option<&Path>) -> Vec<u8> {
     let settings = global(home, xdg_config_home);
     let mut text = Vec::new();
     config::render(
@@ -269,9 +316,6 @@ pub fn guest_git_config(home: &Path, xdg_config_home: Option<&Path>, vm: bool) -
     );
     // The directories above a mounted tree belong to the sandbox, not to the agent.
     text.extend(b"[safe]\n\tdirectory = *\n");
-    if vm {
-        text.extend(b"[core]\n\tcheckStat = minimal\n\ttrustctime = false\n");
-    }
     text
 }
 

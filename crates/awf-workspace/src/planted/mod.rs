@@ -1,17 +1,19 @@
 //! Planted code: changes that the host would run, or be misled by, without anyone asking it to.
 
+mod git_files;
 mod links;
 mod table;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub(crate) use table::is_ci_file;
 
 use crate::apply::plan::{Draft, Inputs};
 use crate::error::Result;
-use crate::git::{self, File, Index, MAX_POINTER_BYTES, Repositories};
+use crate::git::{self, File, MAX_POINTER_BYTES, Repositories};
 use crate::node::{Node, is_directory};
-use crate::path::{HostPath, from_bytes, normalize};
+use crate::path::{HostPath, normalize};
 use crate::text::Shown;
 
 pub(crate) const BAD_INDEX: &str =
@@ -48,6 +50,10 @@ pub(crate) fn withhold(draft: &mut Draft<'_>, repositories: &Repositories) -> Re
     for (path, change) in &draft.changes {
         if draft.inputs.setup.hidden.contains(path) {
             found.push((path.clone(), "this path was hidden from the command".into()));
+        } else if let Some(reason) =
+            git_files::misplaced(draft, repositories, path, change.after.as_ref())
+        {
+            found.push((path.clone(), reason.into()));
         } else if let Some(node) = change.after.as_ref().filter(|node| !is_directory(Some(node))) {
             found.extend(judge.reason(path, node)?.map(|reason| (path.clone(), reason)));
         }
@@ -61,9 +67,33 @@ pub(crate) fn withhold(draft: &mut Draft<'_>, repositories: &Repositories) -> Re
         }
     }
     for (path, reason) in found {
-        draft.withhold(&path, reason);
+        // Half a work tree's directory would keep its branch from being checked out.
+        let whole = path.parent().filter(|parent| {
+            path.ends_with("gitdir")
+                && repositories.holder_of(parent).is_some()
+                && !repositories.survives(draft.inputs, parent)
+        });
+        draft.withhold(whole.unwrap_or(&path), reason);
     }
+    keep_moved_originals(draft);
     Ok(())
+}
+
+/// If the guest moved one of the user's own files to where it is withheld, the old one must stay.
+fn keep_moved_originals(draft: &mut Draft<'_>) {
+    let Inputs { base, .. } = draft.inputs;
+    let mut withheld = BTreeMap::new();
+    for (path, (node, reason)) in &draft.plan.withheld {
+        if node.is_some() && !base.entries.contains_key(path) {
+            withheld.insert(path.file_name().unwrap_or_default().to_owned(), reason.clone());
+        }
+    }
+    let removed = draft.changes.iter().filter(|(_, change)| change.after.is_none());
+    let moved =
+        removed.filter_map(|(path, _)| Some((path.clone(), withheld.get(path.file_name()?)?)));
+    for (path, reason) in moved.collect::<Vec<_>>() {
+        draft.withhold(&path, format!("its new place is withheld, as {reason}"));
+    }
 }
 
 /// Withholds the largest of the files that would be read, until the rest fit the budget.
@@ -81,6 +111,9 @@ fn withhold_past_budget(draft: &mut Draft<'_>, repositories: &Repositories) {
         total += size;
         if total > MAX_INSPECTED_BYTES {
             draft.withhold(&path, "the command changed more of git's files than can be checked");
+            if !draft.is_released(&path) {
+                draft.inputs.unread.borrow_mut().insert(path);
+            }
         }
     }
 }
@@ -221,95 +254,5 @@ impl<'a> Judge<'a> {
             && self.run_in_work_trees.iter().any(|run| self.on_host(&root.join(run)));
         let place = links::resolve_untrusted(self.draft, root, target);
         !wakes_hooks && place.is_some_and(|place| self.repositories.contains(&place))
-    }
-
-    fn git_reason(
-        &self,
-        path: &Path,
-        node: &Node,
-        directory: &Path,
-        file: File,
-    ) -> Result<Option<&'static str>> {
-        let Inputs { files, .. } = self.draft.inputs;
-        let (limit, reason) = match file {
-            File::Hook => return Ok(Some("git runs this hook")),
-            File::OldRemote => return Ok(Some("git reads this as the address of a remote")),
-            File::CommonDir => {
-                (MAX_POINTER_BYTES, "this sends git to settings that were not checked")
-            }
-            File::WorkTreeLink => {
-                (MAX_POINTER_BYTES, "this names a work tree outside the workspace")
-            }
-            File::Alternates => {
-                (MAX_POINTER_BYTES, "this lets git read objects from outside the workspace")
-            }
-            File::Strategy => (MAX_POINTER_BYTES, "git runs the merge strategy that this names"),
-            File::Todo => {
-                (git::MAX_FILE_BYTES, "git runs the `exec` lines of this unfinished rebase")
-            }
-            File::Index | File::SharedIndex => (git::MAX_FILE_BYTES, BAD_INDEX),
-            _ => return Ok(None),
-        };
-        let Some(text) = files.bytes(path, node, limit)? else { return Ok(Some(reason)) };
-        let leads_to =
-            |from: &Path, target: &Path| links::resolve_untrusted(self.draft, from, target);
-        let mut lines = text
-            .split(|&byte| byte == b'\n')
-            .map(<[u8]>::trim_ascii)
-            .filter(|line| !line.is_empty());
-        let is_safe = match file {
-            File::CommonDir => git::pointer(&text, "")
-                .and_then(|target| leads_to(directory, target))
-                .is_some_and(|common| self.repositories.holder_of(directory) == Some(&common)),
-            File::WorkTreeLink => git::pointer(&text, "")
-                .and_then(Path::parent)
-                .is_some_and(|root| is_work_tree(self.draft, self.repositories, directory, root)),
-            File::Alternates => lines.all(|line| {
-                let place = leads_to(&directory.join("objects"), from_bytes(line));
-                line[0] != b'"' && place.is_some_and(|place| files.trees.contains(&place))
-            }),
-            File::Strategy => match path.ends_with("opts") {
-                true => !text.to_ascii_lowercase().windows(8).any(|word| word == b"strategy"),
-                false => lines.all(|line| {
-                    matches!(line, b"ort" | b"recursive" | b"resolve" | b"ours" | b"subtree")
-                }),
-            },
-            File::Todo => lines.all(|line| !line.starts_with(b"x") && !line.starts_with(b"exec")),
-            _ => Index::parse(&text, self.repositories.hash_bytes(self.draft, directory))
-                .is_some_and(|index| {
-                    index.stays_in_work_tree() && (file == File::Index || !index.has_offset_table())
-                }),
-        };
-        Ok((!is_safe).then_some(reason))
-    }
-
-    /// Whether a directory that is about to become git's already holds what git would run. An
-    /// earlier run could have left it there as ordinary files.
-    fn has_dormant_code(&self, directory: &Path) -> bool {
-        let trees = &self.draft.inputs.files.trees;
-        let mut names = trees.names(directory).into_iter().flatten();
-        names.any(|name| {
-            let path = directory.join(&name);
-            let is_link = matches!(trees.current(&path), Ok(Some((_, Node::Symlink { .. }))));
-            match File::at(name.as_ref()) {
-                _ if is_link => true,
-                File::Config => !trees
-                    .read(&path, git::MAX_FILE_BYTES)
-                    .is_some_and(|text| git::is_plain_config(&text)),
-                File::Hook => trees
-                    .names(&path)
-                    .into_iter()
-                    .flatten()
-                    .any(|hook| File::at(&Path::new(&name).join(hook)) == File::Hook),
-                File::CommonDir
-                | File::Index
-                | File::SharedIndex
-                | File::OldRemote
-                | File::WorkTreeLink => true,
-                _ => ["rebase-merge", "sequencer"]
-                    .iter()
-                    .any(|state| name.eq_ignore_ascii_case(state)),
-            }
-        })
     }
 }

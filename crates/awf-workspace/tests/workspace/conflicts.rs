@@ -28,8 +28,7 @@ fn a_conflict_applies_nothing_and_both_versions_survive() {
         ("chmod 700 d", "chmod 750 d"),
     ] {
         let world = World::new("echo base >f; mkdir d; echo base >d/g");
-        let mut run = world.guest(&format!("{guest}; echo >other"));
-        world.await_walk(&mut run.transaction);
+        let run = world.guest(&format!("{guest}; echo >other"));
         world.host(host);
         let before = snapshot(&world.workspace);
         let outcome = run.finish(CopyBack::Apply);
@@ -44,13 +43,13 @@ fn a_conflict_applies_nothing_and_both_versions_survive() {
 }
 
 #[test]
-fn an_edit_before_the_walk_counts_as_the_hosts() {
-    let world = World::new("echo base >f");
+fn an_edit_right_after_launch_counts_as_the_hosts() {
+    let mut world = World::new("echo base >f");
+    world.is_local = false;
     let stream = world.guest("echo guest >f").stream;
     let mut late = world.store.begin(world.begin()).unwrap();
-    // A ctime may lag the clock by one tick.
-    world.host("sleep 0.02; echo host >f");
-    late.receive(&mut stream.as_slice()).unwrap();
+    std::fs::write(world.path("f"), "host\n").unwrap();
+    late.receive(&mut stream.as_slice(), &[]).unwrap();
     assert!(late.finish(CopyBack::Apply, 0).unwrap().is_conflict());
 }
 
@@ -79,30 +78,22 @@ fn a_new_file_brings_back_the_directory_that_the_host_removed() {
 }
 
 #[test]
-fn apply_merges_edits_to_different_lines_and_undo_returns_to_the_hosts() {
+fn edits_to_different_lines_are_merged_and_undo_returns_to_the_hosts() {
     let world = World::new("seq 20 >f");
-    assert!(world.race("sed -i s/^2$/guest/ f; chmod +x f", "sed -i s/^19$/host/ f").is_conflict());
-    let hosts = world.read("f");
-    assert_eq!(world.apply(&[], None).merged, [std::path::Path::new("f")]);
+    let outcome =
+        world.race("sed -i s/^2$/guest/ f; chmod +x f", "sed -i s/^19$/host/ f; cp f ../hosts");
+    let hosts = world.read("../hosts");
+    assert_eq!(outcome.merged, [std::path::Path::new("f")]);
     assert_eq!(world.host("grep '[a-z]' f | xargs; wc -l <f; test -x f"), "guest host\n20");
     world.reopen().undo(false).unwrap();
     assert_eq!(world.read("f"), hosts);
 }
 
 #[test]
-fn git_supplies_the_base_of_a_file_too_large_to_copy() {
-    let history = "seq 100000 >f; git add f; git commit -qm old; seq 110000 >f; git commit -qam new; git checkout -q HEAD~ f; git commit -qm back";
-    for storage in [
-        "true",
-        "git gc -q --aggressive",
-        "git -c repack.useDeltaBaseOffset=false repack -qadf; git update-index --index-version 4",
-    ] {
-        let world = World::repository("");
-        world.host(&format!("{history}; {storage}"));
-        assert!(world.race("sed -i s/^2$/guest/ f", "sed -i s/^99999$/host/ f").is_conflict());
-        assert!(!world.apply(&[], None).is_conflict(), "{storage}");
-        assert_eq!(world.host("grep '[a-z]' f | xargs; wc -l <f"), "guest host\n100000");
-    }
+fn a_large_file_is_merged_without_git() {
+    let world = World::new("seq 100000 >f");
+    assert!(!world.race("sed -i s/^2$/guest/ f", "sed -i s/^99999$/host/ f").is_conflict());
+    assert_eq!(world.host("grep '[a-z]' f | xargs; wc -l <f"), "guest host\n100000");
 }
 
 #[test]

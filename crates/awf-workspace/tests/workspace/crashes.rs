@@ -8,12 +8,12 @@ use std::process::Command;
 
 use awf_workspace::{ApplyOptions, CopyBack, Status, Store};
 
-use crate::world::{Snapshot, World, assert_same, snapshot, without_times};
+use crate::world::{Snapshot, World, assert_same, contents};
 
-const SETUP: &str = "mkdir -p .git/objects .git/refs/heads to-file gone; echo 'ref: refs/heads/main' >.git/HEAD
-    echo old >.git/refs/heads/main; echo old >edited; echo old >to-dir; echo old >to-file/f; echo old >gone/f; ln -s old link";
-const WORK: &str =
-    "echo new >.git/refs/heads/main; echo newer >edited; rm -r to-dir to-file gone; ln -sf new link
+const SETUP: &str =
+    "git init -q --template=; git commit -q --allow-empty -m old; mkdir to-file gone
+    echo old >edited; echo old >to-dir; echo old >to-file/f; echo old >gone/f; ln -s old link";
+const WORK: &str = "git commit -q --allow-empty -m new; echo newer >edited; rm -r to-dir to-file gone; ln -sf new link
     mkdir to-dir; echo new >to-dir/f; ln to-dir/f twin; echo new >to-file; chmod 555 to-dir";
 /// Every call by which an apply changes a disk. A file is only ever created just before one.
 const CALLS: &[&str] = &[
@@ -74,7 +74,12 @@ fn inject(world: &World, call: &str, fault: &str, nth: &str) -> bool {
 }
 
 fn state(world: &World) -> Snapshot {
-    without_times(snapshot(&world.workspace), |entry| entry.mode & 0o170_000 == 0o040_000)
+    let mut state = contents(&world.workspace);
+    // An undo leaves objects, and a second apply may add to the reflogs and refresh the index.
+    state.retain(|path, _| {
+        ![".git/objects", ".git/logs", ".git/index"].iter().any(|it| path.starts_with(it))
+    });
+    state
 }
 
 /// Runs `recover` after each fault that `fault` and `repeat` describe, and counts them.

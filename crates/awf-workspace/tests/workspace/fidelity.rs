@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use awf_changes::Xattrs;
-use awf_workspace::{Begin, CopyBack, Disposition, Status};
+use awf_workspace::{Begin, CopyBack, Disposition, Medium, Status};
 
 use crate::script::random_script;
-use crate::world::{World, assert_same, is_root, snapshot, without_times};
+use crate::world::{World, assert_same, contents, is_root, snapshot, without_times};
 
 #[test]
 fn random_operations_match_a_plain_copy_and_undo_restores_the_original() {
@@ -17,7 +18,8 @@ fn random_operations_match_a_plain_copy_and_undo_restores_the_original() {
         if seed % 2 == 0 {
             world.xattrs = Xattrs::User;
         }
-        let original = snapshot(&world.workspace);
+        world.is_local = seed % 4 < 2;
+        let original = contents(&world.workspace);
         let script = random_script(&mut random, 50);
         world.host("cp -a . \"$OUTSIDE/plain\"");
         world.shell(&world.outside("plain"), &["sh", "-c", &script]);
@@ -35,9 +37,12 @@ fn random_operations_match_a_plain_copy_and_undo_restores_the_original() {
         );
 
         world.reopen().undo(false).unwrap();
-        assert_same(&snapshot(&world.workspace), &original, &context);
+        assert_same(&contents(&world.workspace), &original, &context);
         assert_eq!(world.apply(&[], None).disposition, Disposition::Applied, "{context}");
-        assert_same(&snapshot(&world.workspace), &applied, &context);
+        // The undo has dated the directories.
+        let files =
+            |tree| without_times(comparable(tree), |entry| entry.mode & 0o170_000 == 0o040_000);
+        assert_same(&files(snapshot(&world.workspace)), &files(applied), &context);
     }
 }
 
@@ -90,11 +95,11 @@ fn special_files_and_setuid_bits_never_arrive() {
 #[test]
 fn read_only_directories_are_filled_emptied_and_restored() {
     let world = World::new("mkdir -p old/in; echo 1 >old/in/f; chmod -R a-w old");
-    let original = snapshot(&world.workspace);
+    let original = contents(&world.workspace);
     world.run("chmod -R u+w old; rm -r old; mkdir -p new/in; echo 2 >new/in/f; chmod -R a-w new");
     assert_eq!(world.host("ls; stat -c %a new/in; cat new/in/f"), "new\n555\n2");
     world.reopen().undo(false).unwrap();
-    assert_same(&snapshot(&world.workspace), &original, "after undo");
+    assert_same(&contents(&world.workspace), &original, "after undo");
 }
 
 #[test]
@@ -132,8 +137,9 @@ fn hidden_paths_are_unseen_and_survive() {
 fn a_hide_pattern_reaches_into_git_only_by_naming_it() {
     let world = World::repository("mkdir logs");
     let begin = Begin { hide: vec!["logs".into(), ".git/hooks".into()], ..world.begin() };
-    let transaction = world.store.begin(begin).unwrap();
-    assert_eq!(transaction.trees()[0].hidden, [".git/hooks", "logs"].map(std::path::PathBuf::from));
+    let look = "ls -d logs .git/hooks .git/logs 2>/dev/null | xargs";
+    assert_eq!(world.guest(look).output, ".git/hooks .git/logs logs");
+    assert_eq!(world.guest_with(begin, look).output, ".git/logs");
 }
 
 #[test]
@@ -146,25 +152,35 @@ fn a_hide_pattern_that_can_match_nothing_is_refused() {
     }
 }
 
+fn image(limit_bytes: u64) -> Medium {
+    Medium::Image { guest: awf_sys::Ids { uid: 1000, gid: 1000 }, limit_bytes }
+}
+
 #[test]
 fn the_image_is_the_tree_without_what_the_guest_must_not_see() {
     let world = World::repository(
         "mkdir d; echo s >d/secret; echo p >d/secret2; ln -s ../a d/l; touch -d @1234.5 a",
     );
     world.host("git config http.extraheader 'AUTHORIZATION: basic c2VjcmV0'");
-    let mut transaction =
-        world.store.begin(Begin { hide: vec!["secret".into()], ..world.begin() }).unwrap();
-    let mkfs = world.host("command -v mkfs.erofs");
-    transaction
-        .write_image(0, &world.outside("image"), mkfs.as_ref(), 1 << 30, (1000, 1000))
-        .unwrap();
+    let begin = Begin { hide: vec!["secret".into()], medium: image(1 << 30), ..world.begin() };
+    let transaction = world.store.begin(begin).unwrap();
+    fs::copy(&transaction.trees()[0].layers[0], world.outside("image")).unwrap();
     world.host("fsck.erofs --extract=\"$OUTSIDE/unpacked\" --preserve-perms \"$OUTSIDE/image\"");
 
     let mut expected = snapshot(&world.workspace);
-    for gone in ["d/secret", ".git/config", ".git/index"] {
-        expected.remove(std::path::Path::new(gone)).unwrap();
+    let mut unpacked = snapshot(&world.outside("unpacked"));
+    expected.remove(Path::new("d/secret")).unwrap();
+    for rewritten in [".git/config", ".git/index"].map(Path::new) {
+        assert_ne!(
+            expected.remove(rewritten).unwrap().bytes,
+            unpacked.remove(rewritten).unwrap().bytes
+        );
     }
-    assert_same(&snapshot(&world.outside("unpacked")), &expected, "in the image");
+    assert_same(&unpacked, &expected, "in the image");
+    assert_eq!(
+        world.host("grep -c c2VjcmV0 ../image .git/config || true"),
+        "../image:0\n.git/config:1"
+    );
 }
 
 #[test]
@@ -172,13 +188,9 @@ fn a_workspace_past_the_limit_is_refused_with_its_largest_parts() {
     let world = World::new(
         "mkdir target src; truncate -s 9M target/big; truncate -s 2M src/less; echo >small",
     );
-    let mkfs = world.host("command -v mkfs.erofs");
-    let image = world.outside("image");
-    let write = |begin| {
-        world.store.begin(begin).unwrap().write_image(0, &image, mkfs.as_ref(), 10 << 20, (1, 1))
-    };
+    let write = |begin| world.store.begin(Begin { medium: image(10 << 20), ..begin }).map(drop);
     let error = write(world.begin()).unwrap_err().to_string();
     assert!(error.contains("target (9.0 MiB), src (2.0 MiB)"), "{error}");
-    assert!(!image.exists());
+    assert!(world.store.runs().unwrap().is_empty());
     write(Begin { hide: vec!["target".into()], ..world.begin() }).unwrap();
 }

@@ -1,6 +1,6 @@
 //! Git works in the guest, its results come back, and the host can use git meanwhile.
 
-use awf_workspace::{Begin, CopyBack, Disposition, Outcome, Side, guest_git_config};
+use awf_workspace::{Begin, CopyBack, Disposition, Outcome, guest_git_config};
 
 use crate::world::World;
 
@@ -83,12 +83,15 @@ fn an_index_cannot_hide_a_table_of_offsets_at_its_end() {
     };
     let checksum = "x".repeat(20);
     for (script, is_withheld) in [
-        (write_at(52, r"EOIE\0\0\0\030"), true),
+        // The host writes that stat data itself.
+        (write_at(52, r"EOIE\0\0\0\030"), false),
         (write_at(52, r"EOIF\0\0\0\030"), false),
         (write_at(20, &format!(r"sdir\0\0\0\001x{checksum}")), true),
         (write_at(20, &format!(r"sdir\0\0\0\0{checksum}")), false),
     ] {
-        let outcome = World::repository("").run(&script);
+        let world = World::repository("");
+        let outcome = world.run(&script);
+        assert_eq!(world.host("grep -ac EOIE .git/index || true"), "0", "{script}");
         assert_eq!(outcome.withholds(".git/index"), is_withheld, "{script}\n{outcome}");
     }
 }
@@ -147,16 +150,16 @@ fn refs_are_compared_by_value() {
 }
 
 #[test]
-fn one_branch_moved_on_both_sides_is_a_conflict_even_if_packed() {
+fn a_branch_that_both_sides_moved_arrives_beside_the_hosts_even_if_packed() {
     let world = World::repository("");
     let outcome = world.race(
         "git commit -q --allow-empty -m guest",
         "git commit -q --allow-empty -m host; git pack-refs --all",
     );
-    assert_eq!(outcome.conflicts[0].path.to_str(), Some(".git/refs/heads/main"), "{outcome}");
-    assert_eq!(world.host("git log -1 --format=%s"), "host");
-    assert_clean(&world, &world.apply(&[], Some(Side::Guest)));
-    assert_eq!(world.host("git reflog --format=%s main | xargs"), "guest host first");
+    assert_eq!(outcome.side_branches, ["awf/run-000/main"], "{outcome}");
+    assert_clean(&world, &outcome);
+    assert_eq!(world.host("git log --format=%s main | xargs"), "host first");
+    assert_eq!(world.host("git log --format=%s awf/run-000/main | xargs"), "guest first");
 }
 
 #[test]
@@ -175,7 +178,7 @@ fn a_ref_is_not_written_while_git_holds_its_lock() {
     let world = World::repository("");
     let mut guest = world.guest("echo 2 >a; git commit -qam second");
     world.host(": >.git/refs/heads/main.lock");
-    guest.transaction.receive(&mut guest.stream.as_slice()).unwrap();
+    guest.receive();
     let error = guest.transaction.finish(CopyBack::Apply, 0).unwrap_err();
     assert!(format!("{error:?}").contains("main.lock"), "{error:?}");
     assert_eq!(world.host("rm .git/refs/heads/main.lock; git status --porcelain; cat a"), "one");
@@ -278,8 +281,7 @@ fn the_guest_inherits_only_harmless_global_settings() {
         "printf '\\357\\273\\277[User]\\r\\n\\r\\nName = \"Zo\\303\\253 ;\" # c\\r\\n' >../home/more
          git config --global include.path '~/more'; git config --global github.token SECRET; git config --global core.pager less",
     );
-    std::fs::write(world.path("guest"), guest_git_config(&world.outside("home"), None, true))
-        .unwrap();
+    std::fs::write(world.path("guest"), guest_git_config(&world.outside("home"), None)).unwrap();
     let listed = world.host("git config -f guest --get-regexp 'user.name|token|pager|checkstat'");
-    assert_eq!(listed, "user.name Tester\nuser.name Zoë ;\ncore.checkstat minimal");
+    assert_eq!(listed, "user.name Tester\nuser.name Zoë ;");
 }

@@ -41,7 +41,7 @@ fn stream(records: &[Record]) -> Vec<u8> {
 
 fn deliver(world: &World, limits: Limits, mut stream: &[u8]) -> Result<Outcome, Error> {
     let mut transaction = world.store.begin(Begin { limits, ..world.begin() })?;
-    transaction.receive(&mut stream)?;
+    transaction.receive(&mut stream, &[])?;
     transaction.finish(CopyBack::Apply, 0)
 }
 
@@ -96,19 +96,16 @@ fn a_stream_cut_anywhere_is_never_taken_for_a_whole_one() {
 fn each_limit_holds() {
     let world = World::new("");
     let limits =
-        Limits { entries: 1000, name_bytes: 200_000, data_bytes: 100, apparent_bytes: 5000 };
+        Limits { entries: 1000, name_bytes: 200_000, data_bytes: 100, ..Limits::default() };
     let many = |count: usize, width: usize| {
         (0..count).map(|n| file(&format!("{n:0width$}"), 0)).collect::<Vec<_>>()
     };
     let nested =
         |depth, name: &str| [vec![directory(name); depth], vec![Record::Leave; depth]].concat();
-    let link = |name: &str| Record::Entry(name.into(), Item::HardLink { file: 0 });
     for (records, unit) in [
         (many(1001, 4), "entries"),
         (many(900, 250), "bytes of names"),
         (vec![file("f", 101), data(0, 101)], "bytes of data"),
-        (vec![file("f", u64::MAX)], "holes included"),
-        (vec![file("f", 2000), link("g"), link("h")], "holes included"),
         (nested(MAX_DEPTH + 1, "d"), "levels"),
         (nested(20, &"d".repeat(250)), "one path"),
     ] {
@@ -153,7 +150,7 @@ fn hidden_files_cannot_be_removed() {
         [directory("keys"), removed("k"), Record::Leave, removed("secret"), removed("visible")];
     let hide = vec!["keys".into(), "secret".into()];
     let mut transaction = world.store.begin(Begin { hide, ..world.begin() }).unwrap();
-    transaction.receive(&mut stream(&records).as_slice()).unwrap();
+    transaction.receive(&mut stream(&records).as_slice(), &[]).unwrap();
     transaction.finish(CopyBack::Apply, 0).unwrap();
     assert_eq!(world.host("find * | xargs"), "keys keys/k secret");
 }
@@ -168,7 +165,8 @@ fn a_file_that_is_hard_linked_from_outside_is_replaced_not_edited() {
 #[test]
 fn damaged_streams_never_panic_or_reach_outside() {
     let mut random = fastrand::Rng::with_seed(7);
-    let world = World::new(&random_script(&mut random, 30));
+    let mut world = World::new(&random_script(&mut random, 30));
+    world.is_local = false;
     world.host("mkdir ../victim; echo safe >../victim/a; rm -rf b; ln -s ../victim b");
     let (victim, honest) = (
         snapshot(&world.outside("victim")),

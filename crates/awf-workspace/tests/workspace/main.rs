@@ -2,6 +2,7 @@
 
 mod conflicts;
 mod crashes;
+mod differential;
 mod diffs;
 mod fidelity;
 mod git;

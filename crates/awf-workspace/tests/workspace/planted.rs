@@ -212,7 +212,10 @@ fn changes_in_ignored_paths_are_counted() {
         "echo 'target/' >.gitignore; mkdir sub; printf '*.o\\r\\n!keep.o\\r\\n' >sub/.gitignore",
     );
     let outcome = world.run("mkdir target; touch target/a target/b sub/x.o sub/keep.o x.o");
-    assert_eq!((outcome.changes.added, outcome.ignored), (6, 4));
+    assert_eq!(
+        (outcome.changes.added, outcome.ignored.iter().map(|(_, count)| count).sum::<u64>()),
+        (6, 4)
+    );
 }
 
 #[test]
@@ -223,16 +226,14 @@ fn live_mode_protects_hooks_and_settings() {
     let expected =
         [".git/config", ".git/hooks", "deep/sub/.git/config", "deep/sub/.git/hooks", "s"]
             .map(|name| world.path(name));
-    assert_eq!(
-        awf_workspace::protected_paths(&world.store, &world.workspace, None, None).unwrap(),
-        expected
-    );
+    assert_eq!(awf_workspace::protected_paths(&world.workspace, None, None).unwrap(), expected);
 }
 
 #[test]
 fn live_mode_sets_aside_a_planted_commondir() {
     let world = World::repository("");
-    let transaction = world.store.begin(world.begin()).unwrap();
+    let begin = awf_workspace::Begin { medium: awf_workspace::Medium::Live, ..world.begin() };
+    let transaction = world.store.begin(begin).unwrap();
     world.host("echo ../other >.git/commondir");
     let outcome = transaction.finish(awf_workspace::CopyBack::Apply, 0).unwrap();
     assert!(outcome.to_string().starts_with("Withheld"), "{outcome}");
@@ -272,8 +273,7 @@ fn what_global_settings_and_paths_from_home_run_is_withheld() {
     ));
     assert_eq!(world.run("echo 1 >s/pre-commit; echo 2 >a").withheld, []);
     let (home, xdg) = (world.outside("home"), world.outside("xdg"));
-    let live =
-        awf_workspace::protected_paths(&world.store, &world.workspace, Some(&home), Some(&xdg));
+    let live = awf_workspace::protected_paths(&world.workspace, Some(&home), Some(&xdg));
     assert!(live.unwrap().contains(&world.path("s")));
     let begin = Begin { xdg_config_home: Some(xdg), ..world.begin() };
     let outcome = world.guest_with(begin, "echo 2 >s/pre-commit").finish(CopyBack::Apply);

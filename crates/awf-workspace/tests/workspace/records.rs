@@ -45,12 +45,10 @@ fn a_dead_runs_scratch_data_can_be_recovered() {
     assert_eq!(world.latest().status, Status::Running);
     drop(guest.transaction);
     assert_eq!(world.latest().status, Status::Recoverable);
-    // As if it had died before its walk ended.
-    world.host(&format!("sleep 0.02; : >../state/runs/{id}/walk; echo host >g"));
+    world.host("echo host >g");
 
     let mut recovered = world.store.recover(&id).unwrap();
-    recovered.watch();
-    recovered.receive(&mut guest.stream.as_slice()).unwrap();
+    recovered.receive(&mut guest.stream.as_slice(), &guest.layers).unwrap();
     assert_eq!(recovered.finish(CopyBack::Apply, 1).unwrap().conflicts.len(), 1);
     world.apply(&["f"], None);
     assert_eq!(world.host("cat f g"), "guest\nhost");
@@ -60,8 +58,7 @@ fn a_dead_runs_scratch_data_can_be_recovered() {
 fn changes_received_before_a_kill_can_be_applied() {
     let world = World::new("");
     let mut guest = world.guest("echo guest >f");
-    guest.transaction.receive(&mut guest.stream.as_slice()).unwrap();
-    world.await_walk(&mut guest.transaction);
+    guest.receive();
     drop(guest);
     assert_eq!(world.latest().status, Status::Review);
     world.apply(&[], None);
@@ -78,7 +75,7 @@ fn retention_is_bounded_but_spares_unapplied_work() {
     }
     let left =
         || world.store.runs().unwrap().into_iter().map(|run| run.id).collect::<Vec<_>>().join(" ");
-    world.store.prune(Retention { bytes: 1, ..Retention::default() }).unwrap();
+    world.store.prune(Retention { bytes: 1, recent: 1, ..Retention::default() }).unwrap();
     assert_eq!(left(), "run-005 run-004 run-003 run-001 run-000");
     world.store.prune(Retention { runs: 1, ..Retention::default() }).unwrap();
     assert_eq!(left(), "run-005 run-003 run-001 run-000");
@@ -94,7 +91,7 @@ fn retention_is_bounded_but_spares_unapplied_work() {
 fn a_record_in_another_format_is_named_and_left_alone() {
     let world = World::new("");
     world.run("echo >f");
-    world.host("sed -i '1s/awf-run 1/awf-run 9/' ../state/runs/run-000/summary");
+    world.host("sed -i '1s/awf-run 2/awf-run 9/' ../state/runs/run-000/summary");
     assert!(matches!(world.store.run("run-000"), Err(Error::Damaged(_))));
     world.store.prune(Retention { runs: 0, ..Retention::default() }).unwrap();
     assert_eq!(world.store.resolve("run-0").unwrap(), "run-000");

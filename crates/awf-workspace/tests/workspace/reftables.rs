@@ -36,20 +36,20 @@ fn the_refs_of_other_work_trees_stay() {
             let control = world.run(&format!("{COMMIT} second; git branch -f idle; {COMPACT}"));
             assert_eq!(control.withheld, []);
             let outcome = world.run(&format!("{COMMIT} third; {script}"));
-            assert_eq!(world.host(TIPS), "second first first", "{script}");
-            assert!(outcome.withholds(world.outside("main/.git/reftable")), "{outcome}");
+            assert_eq!(world.host(TIPS), "third first first", "{script}");
+            assert_eq!(outcome.withheld.len(), 1, "{outcome}");
             world.apply(&[], Some(Side::Guest));
-            assert_eq!(world.host(TIPS), "second first first", "{script}");
+            assert_eq!(world.host(TIPS), "third first first", "{script}");
         }
     }
 }
 
 #[test]
-fn withheld_tables_come_back_when_their_directory_is_named() {
+fn a_withheld_ref_comes_back_when_it_is_named() {
     let world = among_siblings("", "true");
-    world.run(&format!("{COMMIT} second; git update-ref refs/heads/theirs HEAD"));
-    assert_eq!(world.host(TIPS), "first first first");
-    world.apply(&[world.outside("main/.git/reftable").to_str().unwrap()], None);
+    let outcome = world.run(&format!("{COMMIT} second; git update-ref refs/heads/theirs HEAD"));
+    assert_eq!(world.host(TIPS), "second first first");
+    world.apply(&[outcome.withheld[0].path.to_str().unwrap()], None);
     assert_eq!(world.host(TIPS), "second first second");
 }
 
@@ -69,18 +69,19 @@ fn other_work_trees_keep_their_way_to_the_refs() {
 }
 
 #[test]
-fn a_conflict_is_decided_for_all_tables_at_once() {
+fn both_sides_commits_stay_whoever_compacts_the_tables() {
     for (guest, host) in [(COMPACT, "true"), ("true", COMPACT)] {
-        for (side, tip) in [(Side::Host, "host"), (Side::Guest, "guest")] {
-            // One large table keeps git from compacting the rest into it unasked.
-            let tags = "seq 300 | sed 's|.*|create refs/tags/& HEAD|' | git update-ref --stdin";
-            let world = among_siblings("", tags);
-            let outcome =
-                world.race(&format!("{COMMIT} guest; {guest}"), &format!("{COMMIT} host; {host}"));
-            assert_eq!(outcome.disposition, Disposition::Conflict, "{outcome}");
-            world.apply(&[], Some(side));
-            assert_eq!(world.host(TIPS), format!("{tip} first first"), "{guest}; {host}");
-        }
+        // One large table keeps git from compacting the rest into it unasked.
+        let tags = "seq 300 | sed 's|.*|create refs/tags/& HEAD|' | git update-ref --stdin";
+        let world = among_siblings("", tags);
+        let outcome =
+            world.race(&format!("{COMMIT} guest; {guest}"), &format!("{COMMIT} host; {host}"));
+        assert_eq!(outcome.disposition, Disposition::Applied, "{outcome}");
+        assert_eq!(world.host(TIPS), "host first first", "{guest}; {host}");
+        assert_eq!(
+            world.host("git log -1 --format=%s awf/run-000/mine; git tag | wc -l"),
+            "guest\n300"
+        );
     }
 }
 

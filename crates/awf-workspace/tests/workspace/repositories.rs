@@ -103,12 +103,19 @@ fn every_repository_and_hidden_file_of_a_wide_tree_is_found() {
 }
 
 #[test]
-fn hiding_is_refused_where_the_search_cannot_reach() {
+fn in_live_mode_hiding_is_refused_where_the_search_cannot_reach() {
     for (name, fits, too_many) in [("d".to_owned(), 256, 257), ("d".repeat(200), 15, 21)] {
         let begin = |levels: usize| {
             let world = World::new(&format!("mkdir -p {}", format!("{name}/").repeat(levels)));
-            assert!(world.store.begin(world.begin()).is_ok());
-            world.store.begin(Begin { hide: vec!["*.pem".into()], ..world.begin() }).err()
+            world.store.begin(world.begin()).unwrap();
+            world
+                .store
+                .begin(Begin {
+                    hide: vec!["*.pem".into()],
+                    medium: awf_workspace::Medium::Live,
+                    ..world.begin()
+                })
+                .err()
         };
         assert!(begin(fits).is_none());
         assert!(begin(too_many).unwrap().to_string().contains("look for files to hide in"));
@@ -116,7 +123,19 @@ fn hiding_is_refused_where_the_search_cannot_reach() {
 }
 
 #[test]
-fn a_remembered_search_misses_no_new_repository() {
+fn what_lies_too_deep_to_search_is_left_out_and_named() {
+    for (levels, seen) in [(200, "1"), (300, "0")] {
+        let deep = "d/".repeat(levels);
+        let world = World::new(&format!("mkdir -p {deep}; echo >{deep}f"));
+        let guest = world.guest("find . -name f | wc -l");
+        assert_eq!(guest.output, seen);
+        assert_eq!(guest.finish(CopyBack::Apply).notes.is_empty(), seen == "1");
+        assert!(world.has(&format!("{deep}f")));
+    }
+}
+
+#[test]
+fn a_later_snapshot_misses_no_new_repository() {
     let world =
         World::new("for n in `seq 60`; do mkdir -p $n/a/b; done; git init -q 1/a/b/old; sleep 3.1");
     let count = format!("grep -rlF {LOGIN} . | wc -l");
@@ -127,7 +146,7 @@ fn a_remembered_search_misses_no_new_repository() {
         output
     };
     seen();
-    let memo = world.host("find .. -path '*/searches/*' -type f");
+    let memo = world.host("find ../state/snapshots -name listing -type f");
     assert_ne!(memo, "");
     world.host(&format!(
         "git init -q 2/a/b; git init -q --bare 3/a; git init -q 4/a/b/c/d; mv 1/a 5/a/b

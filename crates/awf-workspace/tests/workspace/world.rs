@@ -12,7 +12,6 @@ use awf_changes::{Overlay, Xattrs, export};
 use awf_workspace::{
     ApplyOptions, Begin, CopyBack, Outcome, Run, RunInfo, Side, Store, Transaction,
 };
-use rustix::fs::{CWD, FileType, Mode, mknodat};
 use tempfile::TempDir;
 
 pub struct World {
@@ -20,6 +19,8 @@ pub struct World {
     pub workspace: PathBuf,
     pub store: Store,
     pub xattrs: Xattrs,
+    /// Whether the host reads files from the upper layer, or from the stream as for a VM.
+    pub is_local: bool,
     runs: AtomicU32,
 }
 
@@ -28,6 +29,7 @@ pub struct Guest {
     pub transaction: Transaction,
     pub stream: Vec<u8>,
     pub output: String,
+    pub layers: Vec<PathBuf>,
 }
 
 pub fn is_root() -> bool {
@@ -46,7 +48,8 @@ impl World {
         fs::write(root.path().join("home/.gitconfig"), settings).unwrap();
         let store = Store::open(&root.path().join("state")).unwrap();
         let xattrs = if is_root() { Xattrs::Trusted } else { Xattrs::User };
-        let world = Self { root, workspace, store, xattrs, runs: AtomicU32::new(0) };
+        let world =
+            Self { root, workspace, store, xattrs, is_local: true, runs: AtomicU32::new(0) };
         world.host(setup);
         world
     }
@@ -114,35 +117,30 @@ impl World {
 
     /// Runs a script as a guest would, up to the export of its changes.
     pub fn guest_with(&self, begin: Begin, script: &str) -> Guest {
-        let mut transaction = self.store.begin(begin).unwrap();
-        transaction.watch();
+        let transaction = self.store.begin(begin).unwrap();
         let (mut mounts, mut overlays) = (String::new(), Vec::new());
         for (number, tree) in transaction.trees().iter().enumerate() {
             let layers = self.outside(&format!("layers/{}-{number}", transaction.id()));
-            let [upper, work, mask] = ["upper", "work", "mask"].map(|name| layers.join(name));
-            for directory in [&upper, &work, &mask] {
+            let [upper, work] = ["upper", "work"].map(|name| layers.join(name));
+            for directory in [&upper, &work] {
                 fs::create_dir_all(directory).unwrap();
             }
-            for (path, bytes) in &tree.overrides {
-                fs::create_dir_all(mask.join(path).parent().unwrap()).unwrap();
-                fs::write(mask.join(path), bytes).unwrap();
-            }
-            for path in &tree.hidden {
-                fs::create_dir_all(mask.join(path).parent().unwrap()).unwrap();
-                mknodat(CWD, mask.join(path), FileType::CharacterDevice, Mode::empty(), 0).unwrap();
-            }
+            let lowers: Vec<_> = tree.layers.iter().map(|layer| layer.to_str().unwrap()).collect();
+            let lowers = lowers.join(":");
             let options = match self.xattrs {
                 Xattrs::Trusted => "redirect_dir=on,metacopy=off,index=off",
                 Xattrs::User => "userxattr",
             };
-            let [u, w, m, t] = [&upper, &work, &mask, &tree.path].map(|path| path.display());
+            let [u, w, t] = [&upper, &work, &tree.path].map(|path| path.display());
             mounts += &format!(
-                "mount -t overlay -o {options},volatile,lowerdir={m}:{t},upperdir={u},workdir={w} overlay {t}\n"
+                "mount -t overlay -o {options},volatile,lowerdir={lowers},upperdir={u},workdir={w} overlay {t}\n"
             );
             overlays.push(Overlay {
                 upper,
-                lowers: vec![mask, tree.path.clone()],
+                lowers: tree.layers.clone(),
                 xattrs: self.xattrs,
+                is_local: self.is_local,
+                only: Vec::new(),
             });
         }
         // Of the work tree above its workspace, a guest sees only the git directory.
@@ -165,7 +163,8 @@ impl World {
         let output = self.shell(Path::new("/"), &["unshare", flags, "sh", "-ec", &script]);
         let mut stream = Vec::new();
         export(&overlays, &mut stream).unwrap();
-        Guest { transaction, stream, output }
+        let layers = overlays.into_iter().map(|overlay| overlay.upper).collect();
+        Guest { transaction, stream, output, layers }
     }
 
     /// A whole run with the default copy-back.
@@ -175,16 +174,9 @@ impl World {
 
     /// A run during which the host, too, changes the workspace.
     pub fn race(&self, guest: &str, host: &str) -> Outcome {
-        let mut guest = self.guest(guest);
-        self.await_walk(&mut guest.transaction);
+        let guest = self.guest(guest);
         self.host(host);
         guest.finish(CopyBack::Apply)
-    }
-
-    /// Returns once the walk is over: refusing an image waits for it.
-    pub fn await_walk(&self, transaction: &mut Transaction) {
-        let _ =
-            transaction.write_image(0, &self.outside("unused"), "/bin/true".as_ref(), 0, (0, 0));
     }
 
     pub fn latest(&self) -> RunInfo {
@@ -198,7 +190,7 @@ impl World {
     /// `awf apply` on the latest run.
     pub fn apply(&self, paths: &[&str], take: Option<Side>) -> Outcome {
         let paths = paths.iter().map(|path| self.path(path)).collect();
-        self.reopen().apply(&ApplyOptions { paths, merge: true, take }).unwrap()
+        self.reopen().apply(&ApplyOptions { paths, withheld: false, take }).unwrap()
     }
 }
 
@@ -210,8 +202,12 @@ impl Drop for World {
 }
 
 impl Guest {
+    pub fn receive(&mut self) {
+        self.transaction.receive(&mut self.stream.as_slice(), &self.layers).unwrap();
+    }
+
     pub fn finish(mut self, mode: CopyBack) -> Outcome {
-        self.transaction.receive(&mut self.stream.as_slice()).unwrap();
+        self.receive();
         self.transaction.finish(mode, 0).unwrap()
     }
 }
@@ -264,4 +260,9 @@ pub fn assert_same(actual: &Snapshot, expected: &Snapshot, context: &str) {
     for path in actual.keys().chain(expected.keys()) {
         assert_eq!(actual.get(path), expected.get(path), "{path:?} differs; {context}");
     }
+}
+
+/// What an undo or a second apply must reproduce. Both date what they write anew.
+pub fn contents(root: &Path) -> Snapshot {
+    without_times(snapshot(root), |_| true)
 }

@@ -1,4 +1,4 @@
-//! `awf clean`: removes what killed runs and `--keep-containers` left. Unapplied work stays.
+//! `awf clean`: removes the caches, and what killed runs and `--keep-containers` left. Unapplied work stays.
 
 use crate::host::Host;
 use anyhow::Result;
@@ -15,6 +15,9 @@ pub fn run(host: &Host) -> Result<u8> {
             tracing::info!("Kept the work of run {0}; `awf recover {0}` gets it", run.id);
         }
     }
+    removed += host.caller.unprivileged(|| {
+        anyhow::Ok(store.prune_snapshots(true)? + store.prune_dependencies(true)?)
+    })??;
     tracing::info!("Removed {removed} leftovers");
     Ok(0)
 }

@@ -32,7 +32,7 @@ pub enum Subcommand {
     Image(image::Image),
     /// Say which runtimes work on this host, and how to fix the others
     Doctor(doctor::Doctor),
-    /// Remove what killed runs and --keep-containers left
+    /// Remove snapshots, kept dependencies, and what killed runs and --keep-containers left
     Clean,
     /// Print the JSON Schema of a config file
     Schema,

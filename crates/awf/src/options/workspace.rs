@@ -3,8 +3,23 @@
 use super::section;
 use crate::host::Host;
 use anyhow::Context;
-use awf_workspace::{Begin, CopyBack};
+use awf_workspace::{Begin, CopyBack, Scope};
 use std::path::PathBuf;
+
+/// Together, those of these that are set tell one CI job from another on the same machine.
+const JOB_VARIABLES: [&str; 11] = [
+    "GITHUB_RUN_ID",
+    "GITHUB_RUN_ATTEMPT",
+    "GITHUB_JOB",
+    "RUNNER_TRACKING_ID",
+    "CI_JOB_ID",
+    "BUILDKITE_JOB_ID",
+    "CIRCLE_WORKFLOW_JOB_ID",
+    "BUILD_TAG",
+    "TRAVIS_JOB_ID",
+    "SYSTEM_JOBID",
+    "BITBUCKET_STEP_UUID",
+];
 
 #[derive(
     Clone,
@@ -53,6 +68,10 @@ section! {
         /// Keep matching paths from the guest; a line of .gitignore (repeatable)
         #[arg(long, value_name = "PATTERN")]
         pub hide: Vec<String>,
+
+        /// Copy matching dependencies, such as node_modules, back too; a line of .gitignore (repeatable)
+        #[arg(long, value_name = "PATTERN")]
+        pub bring_back: Vec<String>,
     }
 }
 
@@ -69,13 +88,18 @@ impl Workspace {
     }
 
     /// The part of a transaction's start that these settings decide.
-    pub fn begin(&self) -> anyhow::Result<Begin> {
+    pub fn begin(&self, host: &Host) -> anyhow::Result<Begin> {
         anyhow::ensure!(
             self.mode != Some(Mode::Live) || self.copy_back() == CopyBack::Apply,
             "--workspace-mode live writes straight to the workspace, so --copy-back cannot hold \
              its changes back; drop one of the two"
         );
-        Ok(Begin { hide: self.hide.clone(), ..Begin::default() })
+        Ok(Begin {
+            hide: self.hide.clone(),
+            bring_back: self.bring_back.clone(),
+            scope: scope(host),
+            ..Begin::default()
+        })
     }
 
     pub fn copy_back(&self) -> CopyBack {
@@ -84,5 +108,20 @@ impl Workspace {
             Some(Fate::Review) => CopyBack::Review,
             Some(Fate::Discard) => CopyBack::Discard,
         }
+    }
+}
+
+/// One job's dependencies must not reach the next job on a shared runner.
+fn scope(host: &Host) -> Scope {
+    let named = JOB_VARIABLES
+        .iter()
+        .filter_map(|name| Some(format!("{name}={}\n", host.variable(name)?.display())));
+    let job: String = named.collect();
+    if !job.is_empty() {
+        Scope::Job(job)
+    } else if host.variable("CI").is_some_and(|value| value != "false" && value != "0") {
+        Scope::Run
+    } else {
+        Scope::Workspace
     }
 }

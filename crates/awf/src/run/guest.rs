@@ -68,6 +68,8 @@ pub struct Guest {
     keep: bool,
     diagnose: bool,
     went_well: bool,
+    /// Only some of the work is read, so the scratch space stays.
+    is_partial: bool,
     shortages: Shortages,
     ended: Ended,
 }
@@ -118,6 +120,7 @@ impl Guest {
             keep,
             diagnose,
             went_well: false,
+            is_partial: !sandbox.only.is_empty(),
             shortages: Shortages::watch(&host.state_dir),
             ended: Ended { work, ..Ended::default() },
         })
@@ -144,7 +147,6 @@ impl Guest {
         mut job: Job,
         interruptions: Interruptions,
     ) -> awf_runtime::Result<Exit> {
-        sandbox.transaction.watch();
         progress::show("Starting the guest", || self.start(sandbox, &interruptions.signals))?;
         let session = self.session.as_mut().ok_or(awf_protocol::Error::Closed)?;
         job.watch = self.runtime.watch(sandbox);
@@ -164,7 +166,10 @@ impl Guest {
         let mut receive = || {
             if has_changes {
                 let mut stream = self.runtime.changes(&self.keeper, self.session.as_ref())?;
-                transaction.receive(&mut stream)?;
+                transaction.receive(&mut stream, &self.runtime.upper_layers())?;
+                if transaction.shares_files() {
+                    self.runtime.await_end(&self.keeper)?;
+                }
             }
             anyhow::Ok(())
         };
@@ -195,7 +200,10 @@ impl Guest {
         }
         let dir = audit_dir.join(self.runtime.name());
         ended.errors.extend(save_diagnostics(&dir, &ended.remains.diagnostics).err());
-        let cleanup = Cleanup { work_is_safe: ended.work != Work::Stranded, keep: self.keep };
+        let cleanup = Cleanup {
+            work_is_safe: ended.work != Work::Stranded && !self.is_partial,
+            keep: self.keep,
+        };
         ended.errors.extend(self.keeper.finish(cleanup).context("cannot clean up").err());
         for (what, place) in ended.remains.keepable.iter().filter(|_| self.keep) {
             tracing::info!("[{}] Preserved {what}: {place}", self.runtime.name());

@@ -81,3 +81,9 @@ pub fn run(host: &Host, options: &Options, arguments: &RunArguments) -> Result<u
 pub fn catch_signals() -> Result<Signals> {
     Ok(Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP])?)
 }
+
+pub fn new_id() -> Result<String> {
+    let mut id = [0; 6];
+    rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())?;
+    Ok(hex::encode(id))
+}

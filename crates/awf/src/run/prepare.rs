@@ -6,9 +6,9 @@ use crate::options::{Options, credentials, network, workspace};
 use anyhow::{Context, Result, ensure};
 use awf_credentials::{API_PROXY_ADDRESS, API_PROXY_PORTS, Credentials};
 use awf_gateway::{Endpoint, Gateway, GuestSetup};
-use awf_protocol::message::Job;
+use awf_protocol::message::{Job, Strays};
 use awf_runtime::{GuestFile, HostView, Mount, Runtime, Sandbox};
-use awf_workspace::{Begin, Store, Transaction};
+use awf_workspace::{Begin, Medium, STRAYS, Store, Transaction};
 use std::ffi::OsString;
 use std::fs;
 use std::io::IsTerminal;
@@ -102,11 +102,14 @@ impl Prepared {
         let view = runtime.shows_host_tools().then(survey);
         let is_live = options.workspace.mode == Some(workspace::Mode::Live);
         let xdg = host.variable("XDG_CONFIG_HOME").map(Path::new);
-        let store = &places.store;
-        let protect = || awf_workspace::protected_paths(store, &places.workspace, Some(home), xdg);
+        let protect = || awf_workspace::protected_paths(&places.workspace, Some(home), xdg);
         let live = is_live.then(protect).transpose()?;
         let begin = begin(host, options, command, &places, view.as_ref(), &credentials)?;
-        let transaction = store.begin(begin)?;
+        let medium =
+            if is_live { Medium::Live } else { runtime.medium(&host.caller, &places.workspace)? };
+        let take_snapshot = || places.store.begin(Begin { medium, ..begin });
+        let transaction =
+            crate::progress::show("Taking a snapshot of the workspace", take_snapshot)?;
 
         let record_logs = transaction.dir().join("logs");
         config.logs_dir = places.logs_dir.clone().unwrap_or_else(|| record_logs.clone());
@@ -119,7 +122,7 @@ impl Prepared {
                 contents: file.bytes,
             })
             .collect();
-        let git = awf_workspace::guest_git_config(home, xdg, is_vm);
+        let git = awf_workspace::guest_git_config(home, xdg);
         files.push(GuestFile { path: home.join(".gitconfig"), mode: 0o644, contents: git });
 
         let open = || {
@@ -130,6 +133,9 @@ impl Prepared {
             let gateway = Gateway::open(config)?;
             let network = gateway.guest();
             let mut job = job(host, options, command, &places.workspace);
+            if !is_live {
+                job.strays = strays(home, &places);
+            }
             let mut set = variables(host, options, &job, &places.workspace, is_vm);
             set.extend(view.iter().flat_map(HostView::environment).cloned());
             let image =
@@ -212,11 +218,9 @@ fn begin(
     view: Option<&HostView>,
     credentials: &Credentials,
 ) -> Result<Begin> {
-    let mut id = [0; 6];
-    rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())?;
     let inside = places.masked.iter().filter_map(|dir| dir.strip_prefix(&places.workspace).ok());
     Ok(Begin {
-        run_id: hex::encode(id),
+        run_id: super::new_id()?,
         workspace: places.workspace.clone(),
         command: command
             .iter()
@@ -228,8 +232,23 @@ fn begin(
         masked: places.masked.clone(),
         home: Some(host.caller.home.clone()),
         xdg_config_home: host.variable("XDG_CONFIG_HOME").map(Into::into),
-        ..options.workspace.begin()?
+        ..options.workspace.begin(host)?
     })
+}
+
+/// The guest's own directories above the workspace, where `..` leads. It ends at one that tools fill
+/// with files of their own.
+fn strays(home: &Path, places: &Places) -> Strays {
+    let is_busy =
+        |dir: &Path| [home, "/tmp".as_ref(), "/var/tmp".as_ref(), "/".as_ref()].contains(&dir);
+    let parent = places.workspace.parent();
+    let higher = places.workspace.ancestors().skip(1).take_while(|dir| !is_busy(dir)).skip(1);
+    let is_mounted = |dir: &Path| places.mounts.iter().any(|mount| dir.starts_with(&mount.guest));
+    let directories = parent.into_iter().chain(higher).filter(|dir| !is_mounted(dir));
+    Strays {
+        directories: directories.map(Into::into).collect(),
+        destination: places.workspace.join(STRAYS).into(),
+    }
 }
 
 /// The job, with its environment still empty.
@@ -255,6 +274,7 @@ fn job(host: &Host, options: &Options, command: &[OsString], workspace: &Path) -
         proxy: awf_gateway::PROXY_ADDRESS,
         api_proxy: SocketAddrV4::new(API_PROXY_ADDRESS, API_PROXY_PORTS[0]),
         watch: Default::default(),
+        strays: Strays::default(),
     }
 }
 

@@ -111,7 +111,7 @@ pub fn workspace(
     }
     let finish = || transaction.finish(copy_back, code.into());
     let outcome = crate::progress::show("Checking the changes", finish)?;
-    let level = if outcome.withheld.is_empty() { Level::INFO } else { Level::WARN };
+    let level = if outcome.needs_attention() { Level::WARN } else { Level::INFO };
     summary.say(if outcome.is_conflict() { Level::ERROR } else { level }, &outcome.to_string());
     Ok(if outcome.is_conflict() { FAILURE } else { code })
 }

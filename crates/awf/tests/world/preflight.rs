@@ -138,7 +138,7 @@ fn host_requirements(world: &World) {
     world.admin(
         "touch closed; chmod 0 closed; echo 'flags : fpu' >cpuinfo; mount --bind cpuinfo /proc/cpuinfo
         for path in /dev/kvm /dev/net/tun; do test ! -e $path || mount --bind closed $path; done
-        for tool in nft mke2fs mkfs.erofs; do mount --bind /dev/null $(command -v $tool); done
+        for tool in nft mke2fs; do mount --bind /dev/null $(command -v $tool); done
         umount --recursive --lazy /sys/fs/cgroup",
     );
     refused(world, &firecracker)
@@ -146,8 +146,7 @@ fn host_requirements(world: &World) {
         .says("neither vmx nor svm")
         .says("requires readable and writable /dev/net/tun")
         .says(r#"required host tool "nft" was not found on PATH"#)
-        .says(r#"required host tool "mke2fs" was not found on PATH"#)
-        .says(r#"required host tool "mkfs.erofs" was not found on PATH; install erofs-utils"#);
+        .says(r#"required host tool "mke2fs" was not found on PATH"#);
     let output = refused(world, &cloud_hypervisor)
         .says("Cloud Hypervisor requires the cgroup v2 unified hierarchy");
     assert_eq!(output.stderr.contains("Landlock"), awf_sys::confine::landlock_version() < Some(3));

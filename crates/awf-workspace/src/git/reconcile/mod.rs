@@ -1,70 +1,109 @@
 //! Git's files are not merged by path: each kind has its own rule.
 
+mod checkout;
 mod index;
+mod logs;
+mod new_refs;
+mod refs;
 mod settings;
-mod stack;
+mod write_refs;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 pub(crate) use index::same_index;
 
-use super::{File, MAX_FILE_BYTES, Repositories, refs};
+use super::fetch::Fetch;
+use super::refs::{Name, Value};
+use super::{File, Repositories};
 use crate::apply::Role;
 use crate::apply::plan::{BOTH_CHANGED, Draft, Inputs, Standing};
 use crate::error::Result;
 use crate::node::{Node, Stamp, is_directory};
-use crate::path::{HostPath, take_subtree};
+use crate::path::{HostPath, below, take_subtree};
+use checkout::Checkout;
 
 pub(crate) fn reconcile(draft: &mut Draft<'_>, repositories: &Repositories) -> Result<()> {
-    let Inputs { files, setup, set, .. } = draft.inputs;
+    let Inputs { files, setup, .. } = draft.inputs;
     let (sibling_parts, sibling_branches) = repositories.siblings(&files.trees, setup);
-    for part in sibling_parts {
+    for part in &sibling_parts {
         // Git in the guest cannot see the other work trees, and so prunes them.
-        take_subtree(&mut draft.changes, &part);
+        take_subtree(&mut draft.changes, part);
     }
     settings::keep_shielded(draft);
-    let survives = |directory: &Path| {
-        let replaced = directory
-            .ancestors()
-            .any(|path| set.entries.get(path).is_some_and(|entry| entry.clears));
-        !replaced && draft.inputs.base.git_directories.contains(directory)
-    };
     let surviving: Vec<_> = repositories
         .all()
-        .filter(|&(path, on_host)| on_host && survives(path))
         .map(|(path, _)| path)
+        .filter(|path| repositories.survives(draft.inputs, path))
         .collect();
-    for branch in &sibling_branches {
-        let by_value = surviving.iter().any(|directory| {
-            branch.starts_with(directory.join("refs")) && refs::are_known(draft, directory)
-        });
-        if !by_value && draft.changes.get(branch).is_some_and(|change| change.after.is_some()) {
-            draft.withhold(branch, refs::CHECKED_OUT);
+    let own = surviving.iter().filter(|directory| {
+        !sibling_parts.iter().any(|part| part == *directory || *part == directory.join("HEAD"))
+    });
+    let checkouts: Vec<_> =
+        own.filter_map(|directory| Checkout::of(draft.inputs, repositories, directory)).collect();
+    checkout::hold_back(draft, &checkouts, &surviving);
+
+    for (common, _) in
+        repositories.all().filter(|(directory, _)| repositories.holder_of(directory).is_none())
+    {
+        let members = repositories.all().map(|(path, _)| path);
+        let members = members
+            .filter(|directory| repositories.holder_of(directory).unwrap_or(directory) == common);
+        let members: Vec<_> =
+            members.filter(|directory| below(&draft.changes, directory).next().is_some()).collect();
+        let mut fetch = None;
+        if members.iter().any(|directory| needs_objects(draft, directory)) {
+            let hash_bytes = repositories.hash_bytes(draft, common);
+            fetch = Some(Fetch::check(draft, common, surviving.contains(&common), hash_bytes));
         }
-    }
-    let inside = draft.changes.keys().filter(|path| repositories.above(path).next().is_some());
-    for path in inside.cloned().collect::<Vec<_>>() {
-        if let Some((directory, file)) = repositories.above(&path).next() {
-            let survives = surviving.binary_search(&directory).is_ok();
-            let has_siblings = sibling_branches.iter().any(|branch| branch.starts_with(directory));
-            Reconciler { draft, repositories, directory, path: &path, has_siblings }
-                .file(file, survives)?;
+        // The common directory goes last, as its work trees may have branches to add to it.
+        let mut shared_updates = BTreeMap::new();
+        for directory in members.into_iter().rev() {
+            let survives = surviving.contains(&directory);
+            let mut reconciler = Reconciler {
+                draft,
+                repositories,
+                directory,
+                common,
+                survives,
+                checkouts: &checkouts,
+                sibling_branches: &sibling_branches,
+                shared_updates: &mut shared_updates,
+            };
+            reconciler.run(fetch.as_mut())?;
         }
-    }
-    for directory in surviving {
-        refs::reconcile(draft, directory, &sibling_branches)?;
-        stack::reconcile(draft, directory, &sibling_branches)?;
+        fetch.map(|fetch| fetch.finish(draft)).transpose()?;
     }
     Ok(())
 }
 
+/// Whether any of a git directory's changes is an object, or may name one.
+fn needs_objects(draft: &Draft<'_>, directory: &Path) -> bool {
+    use File::*;
+    below(&draft.changes, directory).any(|(path, change)| {
+        let file = File::at(path.strip_prefix(directory).unwrap_or(path));
+        let is_passed_through = is_directory(change.after.as_ref()) && file != Reftable;
+        matches!(
+            file,
+            Object | LfsObject | Shallow | Index | Head | Ref | PackedRefs | Reftable | Log
+        ) && !is_passed_through
+    })
+}
+
+/// Goes through the changes to one git directory.
 struct Reconciler<'a, 'b> {
     draft: &'a mut Draft<'b>,
     repositories: &'a Repositories,
     directory: &'a Path,
-    path: &'a HostPath,
-    /// Work trees outside the workspace have their refs in this directory.
-    has_siblings: bool,
+    /// Holds its objects and branches.
+    common: &'a Path,
+    /// The host has it, and the guest did not replace it.
+    survives: bool,
+    checkouts: &'a [Checkout],
+    /// The refs that work trees outside the workspace have checked out, by their paths.
+    sibling_branches: &'a BTreeSet<HostPath>,
+    /// The refs that a linked work tree needs in the common directory.
+    shared_updates: &'a mut BTreeMap<Name, Option<Value>>,
 }
 
 /// A file as the guest left it, as the guest first saw it, and as the host has it now.
@@ -76,69 +115,78 @@ struct Versions {
     stamp: Option<Stamp>,
 }
 
-impl Reconciler<'_, '_> {
-    fn file(&mut self, file: File, survives: bool) -> Result<()> {
-        let trees = &self.draft.inputs.files.trees;
-        let Some(change) = self.draft.changes.get_mut(self.path) else { return Ok(()) };
-        let (is_directory, is_file) =
-            (is_directory(change.after.as_ref()), matches!(change.after, Some(Node::File { .. })));
+impl<'a> Reconciler<'a, '_> {
+    fn run(&mut self, mut fetch: Option<&mut Fetch>) -> Result<()> {
+        let paths: Vec<_> =
+            below(&self.draft.changes, self.directory).map(|(path, _)| path.clone()).collect();
+        for path in paths {
+            if let Some((nearest, file)) = self.repositories.above(&path).next()
+                && nearest == self.directory
+            {
+                self.file(&path, file, fetch.as_deref_mut())?;
+            }
+        }
+        match fetch {
+            Some(fetch) if self.survives => self.merge_refs(fetch),
+            Some(fetch) => self.check_new_refs(fetch),
+            None => Ok(()),
+        }
+    }
+
+    fn checkout(&self) -> Option<&'a Checkout> {
+        self.checkouts.iter().find(|checkout| checkout.directory == self.directory)
+    }
+
+    fn file(&mut self, path: &HostPath, file: File, fetch: Option<&mut Fetch>) -> Result<()> {
+        let is_diverged = self.checkout().is_some_and(|checkout| checkout.is_diverged);
+        let Some(change) = self.draft.changes.get_mut(path) else { return Ok(()) };
+        let is_file = matches!(change.after, Some(Node::File { .. }));
         change.role = match file {
-            File::Object if survives => Role::Object,
-            _ if is_directory => Role::Plain,
-            File::PackedRefs if survives => Role::PackedRefs,
+            _ if is_directory(change.after.as_ref()) => Role::Plain,
             File::Config | File::Index | File::Head | File::Reftable | File::Ref => Role::Locked,
             File::Log | File::Bookkeeping => Role::Bookkeeping,
             _ => Role::Plain,
         };
         match file {
-            File::Lock if is_file => self.drop_change(),
-            // Objects only add: the host's refs may need any that it has.
-            File::Object if survives => {
-                let current = trees.stamp(self.path)?;
-                if change.after.is_none()
-                    || current.is_some_and(|stamp| !(is_directory && stamp.is_directory()))
-                {
-                    take_subtree(&mut self.draft.changes, self.path);
-                } else if !is_directory {
-                    change.standing = Standing::Reconciled(None);
-                }
+            _ if is_diverged && file.is_of_work_tree() => self.draft.postpone(path),
+            // Where the guest removed the whole repository, these go with it.
+            File::Lock | File::Cache if change.after.is_some() || self.survives => {
+                take_subtree(&mut self.draft.changes, path);
             }
             // The guest's index comes back in one piece, and the host's may still need its own.
             File::SharedIndex
-                if survives && !matches!(change.standing, Standing::Reconciled(_)) =>
+                if self.survives && !matches!(change.standing, Standing::Reconciled(_)) =>
             {
-                take_subtree(&mut self.draft.changes, self.path);
+                take_subtree(&mut self.draft.changes, path);
             }
             _ if !is_file => {}
-            File::Index if change.standing == Standing::Retouch => self.drop_change(),
+            File::Index if change.standing == Standing::Retouch => self.drop_change(path),
             _ if change.standing == Standing::Retouch => {}
-            File::Config => self.config()?,
-            File::Index => self.index()?,
-            File::Log => self.log()?,
+            File::Config => self.config(path)?,
+            File::Index if let Some(fetch) = fetch => self.index(path, fetch)?,
             _ => {}
         }
         Ok(())
     }
 
-    fn versions(&self, limit: u64) -> Result<Option<Versions>> {
+    fn versions(&self, path: &Path, limit: u64) -> Result<Option<Versions>> {
         let Inputs { files, base, setup, .. } = self.draft.inputs;
-        let stamp = files.trees.stamp(self.path)?;
-        let after = self.draft.changes.get(self.path).and_then(|change| change.after.as_ref());
-        let guest = after.map_or(Ok(None), |node| files.bytes(self.path, node, limit))?;
-        let host =
-            if stamp.is_some() { files.trees.read(self.path, limit) } else { Some(Vec::new()) };
-        let seen = setup.override_of(self.path).or(base.copy(self.path)).map(<[u8]>::to_vec);
-        let base = seen.or_else(|| (!base.entries.contains_key(self.path)).then(Vec::new));
+        let stamp = files.trees.stamp(path)?;
+        let after = self.draft.changes.get(path).and_then(|change| change.after.as_ref());
+        let guest = after.map_or(Ok(None), |node| files.bytes(path, node, limit))?;
+        let host = if stamp.is_some() { files.trees.read(path, limit) } else { Some(Vec::new()) };
+        let seen = setup.override_of(path).or(base.copy(path)).map(<[u8]>::to_vec);
+        let base = seen.or_else(|| (!base.entries.contains_key(path)).then(Vec::new));
         Ok(guest.zip(host).map(|(guest, host)| Versions { guest, base, host, stamp }))
     }
 
-    fn drop_change(&mut self) {
-        self.draft.changes.remove(self.path);
+    fn drop_change(&mut self, path: &Path) {
+        self.draft.changes.remove(path);
     }
 
     /// Replaces the guest's version by one that takes in the host's.
-    fn rewrite(&mut self, bytes: Vec<u8>, stamp: Option<Stamp>, conflict: bool) {
-        if let Some(change) = self.draft.changes.get_mut(self.path)
+    fn rewrite(&mut self, path: &Path, bytes: Vec<u8>, stamp: Option<Stamp>, conflict: bool) {
+        if let Some(change) = self.draft.changes.get_mut(path)
             && let Some(guest) = &change.after
         {
             let mut attributes = guest.attributes();
@@ -150,24 +198,5 @@ impl Reconciler<'_, '_> {
                 Standing::Reconciled(stamp)
             };
         }
-    }
-
-    /// Puts the lines that the guest added to a reflog after those that the host added.
-    fn log(&mut self) -> Result<()> {
-        let base = self.draft.inputs.base;
-        let Some(Versions { guest, mut host, stamp, .. }) = self.versions(MAX_FILE_BYTES)? else {
-            return Ok(());
-        };
-        let old_size = base.entries.get(self.path).map_or(0, |seen| seen.stamp.size);
-        let shared = usize::try_from(old_size).ok().and_then(|size| guest.split_at_checked(size));
-        if let Some((old, added)) = shared
-            && !base.is_untouched(self.path, stamp.as_ref())
-            && host.starts_with(old)
-            && !host.ends_with(added)
-        {
-            host.extend(added);
-            self.rewrite(host, stamp, false);
-        }
-        Ok(())
     }
 }

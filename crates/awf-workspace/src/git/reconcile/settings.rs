@@ -10,7 +10,7 @@ use crate::git::settings::{
     MAX_CONFIG_BYTES, has_login, is_address, is_allowed, is_for_new_repositories, without_secrets,
 };
 use crate::node::Node;
-use crate::path::from_bytes;
+use crate::path::{HostPath, from_bytes};
 use crate::planted;
 use crate::text::Shown;
 
@@ -28,15 +28,15 @@ pub(super) fn keep_shielded(draft: &mut Draft<'_>) {
 }
 
 impl Reconciler<'_, '_> {
-    pub(super) fn config(&mut self) -> Result<()> {
-        let parsed = self.versions(MAX_CONFIG_BYTES)?.and_then(|versions| {
+    pub(super) fn config(&mut self, path: &HostPath) -> Result<()> {
+        let parsed = self.versions(path, MAX_CONFIG_BYTES)?.and_then(|versions| {
             Some((config::parse(&versions.guest)?, config::parse(&versions.host)?, versions))
         });
         let Some((guest, host, versions)) = parsed else {
-            self.draft.withhold(self.path, "git settings that cannot be checked");
+            self.draft.withhold(path, "git settings that cannot be checked");
             return Ok(());
         };
-        let is_shielded = self.draft.inputs.setup.override_of(self.path).is_some();
+        let is_shielded = self.draft.inputs.setup.override_of(path).is_some();
         let public = if is_shielded { without_secrets(&host) } else { host.clone() };
         let base = versions.base.as_deref().and_then(config::parse);
         let [guest_values, host_values, base_values] =
@@ -60,11 +60,11 @@ impl Reconciler<'_, '_> {
             }
             let judged = if guest.is_empty() { base } else { guest };
             let is_fixed = logins.contains(key)
-                || (self.has_siblings && key.is("extensions", "refstorage"))
                 || (sends_header && is_address(key))
-                || (is_for_new_repositories(key) && versions.stamp.is_some());
+                || (self.is_established()
+                    && judged.iter().any(|setting| is_for_new_repositories(setting)));
             let allowed = !is_fixed && judged.iter().all(|setting| self.allows(setting));
-            if allowed || self.draft.is_named(self.path) {
+            if allowed || self.draft.is_released(path) {
                 conflict |= !same_values(host, base);
                 if key.name.ends_with("url") && !host.is_empty() && !guest.is_empty() {
                     let address = Shown(guest[0].text());
@@ -80,13 +80,13 @@ impl Reconciler<'_, '_> {
         }
         if !refused.is_empty() {
             let reason = refusal(refused, &logins);
-            let after = self.draft.changes.get(self.path).and_then(|change| change.after.clone());
-            self.draft.plan.withheld.insert(self.path.clone(), (after, reason));
+            let after = self.draft.changes.get(path).and_then(|change| change.after.clone());
+            self.draft.plan.withheld.insert(path.clone(), (after, reason));
         } else if versions.base.as_ref() == Some(&versions.host) {
             return Ok(());
         }
         if taken.is_empty() {
-            self.drop_change();
+            self.drop_change(path);
             return Ok(());
         }
         taken.sort();
@@ -98,18 +98,26 @@ impl Reconciler<'_, '_> {
         }
         text.extend(&versions.host[copied..]);
         config::render(guest.iter().filter(is_taken), &mut text);
-        self.rewrite(text, versions.stamp, conflict);
+        self.rewrite(path, text, versions.stamp, conflict);
         Ok(())
+    }
+
+    /// Whether the user has a work tree here whose files the settings could hide.
+    fn is_established(&self) -> bool {
+        self.repositories.survives(self.draft.inputs, self.common)
     }
 
     fn allows(&self, setting: &Setting) -> bool {
         if setting.key.is("core", "worktree") && setting.key.subsection.is_none() {
-            return planted::is_work_tree(
-                self.draft,
-                self.repositories,
-                self.directory,
-                from_bytes(setting.text()),
-            );
+            // A submodule's changes when it is moved.
+            let is_fixed = self.is_established() && self.directory.ends_with(".git");
+            return !is_fixed
+                && planted::is_work_tree(
+                    self.draft,
+                    self.repositories,
+                    self.directory,
+                    from_bytes(setting.text()),
+                );
         }
         is_allowed(setting)
     }
@@ -124,7 +132,11 @@ fn refusal(keys: Vec<&Key>, logins: &BTreeSet<&Key>) -> String {
         let named: Vec<_> = keys.iter().take(8).map(ToString::to_string).collect();
         format!("git settings that {why}: {}", named.join(", "))
     });
-    reasons.collect::<Vec<_>>().join("; ")
+    let mut reason = reasons.collect::<Vec<_>>().join("; ");
+    if groups[1].1.iter().any(|key| key.is("core", "hookspath")) {
+        reason += "; so the hooks that the command set up are off";
+    }
+    reason
 }
 
 fn by_key(settings: &[Setting]) -> BTreeMap<&Key, Vec<&Setting>> {

@@ -92,12 +92,12 @@ impl Style {
 impl Logs {
     pub fn run(self, host: &Host, options: &Options) -> Result<()> {
         if self.list {
-            return list(host);
+            return list(host, options);
         }
         if self.with_pid {
             warn!("--with-pid is ignored: the guest's processes are not the host's");
         }
-        let source = sources::choose(host, self.source.as_deref())?;
+        let source = sources::choose(host, options, self.source.as_deref())?;
         let Some(report) = self.report else { return self.show(&source) };
         let from_variable = host.variable("AWF_AUDIT_DIR").map(Path::new);
         let (text, unreadable) =
@@ -163,11 +163,11 @@ impl Report {
     }
 }
 
-fn list(host: &Host) -> Result<()> {
-    let found = sources::discover(host)?;
+fn list(host: &Host, options: &Options) -> Result<()> {
+    let found = sources::discover(host, options)?;
     ensure!(!found.is_empty(), "No log sources found");
     print(|out| {
-        for sources::Found { source, is_running } in &found {
+        for sources::Found { source, is_running, .. } in &found {
             let time = source.modified().and_then(|time| jiff::Timestamp::try_from(time).ok());
             let when = format!("{:.0}", time.unwrap_or_default());
             let path = printable(&source.directory().to_string_lossy());

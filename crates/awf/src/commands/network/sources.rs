@@ -1,6 +1,8 @@
 //! Finds the logs to read.
 
+use crate::commands::workspace::Past;
 use crate::host::Host;
+use crate::options::Options;
 use anyhow::{Context, Result};
 use awf_gateway::logs::Source;
 use awf_workspace::Status;
@@ -14,24 +16,32 @@ const IN_RECORD: [&str; 2] = [crate::options::network::LOGS_LINK, "logs"];
 pub struct Found {
     pub source: Source,
     pub is_running: bool,
+    is_here: bool,
 }
 
-/// Runs in progress, then `$AWF_LOGS_DIR`, then the rest from newest to oldest.
-pub fn discover(host: &Host) -> Result<Vec<Found>> {
-    let finished = |source| Found { source, is_running: false };
+/// Runs in progress, then `$AWF_LOGS_DIR`, then the rest from newest to oldest. If this workspace has
+/// runs, those of the others come last.
+pub fn discover(host: &Host, options: &Options) -> Result<Vec<Found>> {
+    let past = Past::open(host, options)?;
+    let workspace =
+        past.here().ok().and_then(|runs| runs.into_iter().next()).map(|run| run.workspace);
+    let finished = |source| Found { source, is_running: false, is_here: true };
     let mut found = Vec::new();
-    for run in host.store()?.runs()? {
+    for run in past.store.runs()? {
+        let is_here = workspace.as_ref().is_none_or(|workspace| *workspace == run.workspace);
         let source =
             IN_RECORD.iter().find_map(|name| Source::at(&run.dir.join(name).canonicalize().ok()?));
-        found.extend(
-            source.map(|source| Found { source, is_running: run.status == Status::Running }),
-        );
+        found.extend(source.map(|source| Found {
+            source,
+            is_running: run.status == Status::Running,
+            is_here,
+        }));
     }
     found.extend(temporary(host).iter().filter_map(|dir| Source::at(dir)).map(finished));
     let named = host.variable("AWF_LOGS_DIR").and_then(|dir| Source::at(dir.as_ref()));
     found.extend(named.clone().map(finished));
-    found.sort_by_cached_key(|Found { source, is_running }| {
-        Reverse((*is_running, Some(source) == named.as_ref(), source.modified()))
+    found.sort_by_cached_key(|Found { source, is_running, is_here }| {
+        Reverse((*is_here, *is_running, Some(source) == named.as_ref(), source.modified()))
     });
     found.dedup_by(|one, other| one.source == other.source);
     Ok(found)
@@ -48,9 +58,10 @@ fn temporary(host: &Host) -> Vec<PathBuf> {
     ours.map(|entry| entry.path()).collect()
 }
 
-pub fn choose(host: &Host, given: Option<&Path>) -> Result<Source> {
+pub fn choose(host: &Host, options: &Options, given: Option<&Path>) -> Result<Source> {
     let first = |running_only: bool| -> Result<_> {
-        let found = discover(host)?.into_iter().find(|found| found.is_running || !running_only);
+        let found =
+            discover(host, options)?.into_iter().find(|found| found.is_running || !running_only);
         Ok(found.map(|found| found.source))
     };
     match given {

@@ -4,6 +4,8 @@ use super::{clipped, grouped, omitted, text};
 use anyhow::Result;
 use awf_workspace::{Diff, Difference, RunInfo, Shown, State, Status, Store, Style};
 use maud::{Markup, Render, html};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 const MAX_PATHS: usize = 2000;
 const MAX_LINES: usize = 2000;
@@ -19,6 +21,8 @@ pub struct Changes {
     pub total: usize,
     pub held: usize,
     in_git: usize,
+    /// How many changes lie at or below each path that git ignores.
+    ignored: BTreeMap<PathBuf, usize>,
     /// Withheld paths and conflicts first.
     paths: Vec<Markup>,
     /// Why there is nothing to show, if there may have been changes.
@@ -40,6 +44,11 @@ impl Changes {
         let diff = store.run(&run.id)?.diff(&[])?;
         let (in_git, mut listed): (Vec<_>, Vec<_>) =
             diff.differences.iter().partition(|path| path.in_git && path.reason.is_none());
+        let mut ignored = BTreeMap::new();
+        for root in listed.iter().filter_map(|path| path.ignored.clone()) {
+            *ignored.entry(root).or_default() += 1;
+        }
+        listed.retain(|path| path.ignored.is_none());
         listed.sort_by_key(|path| !is_held(path));
         let (mut paths, mut bytes) = (Vec::new(), 0);
         for (index, path) in listed.iter().take(MAX_PATHS).enumerate() {
@@ -51,6 +60,7 @@ impl Changes {
             total: listed.len(),
             held: listed.iter().filter(|path| is_held(path)).count(),
             in_git: in_git.len(),
+            ignored,
             paths,
             excuse,
             command: format!("awf diff {}", run.id),
@@ -120,11 +130,14 @@ impl Render for Changes {
     fn render(&self) -> Markup {
         html! {
             h2 { "Changes" }
-            @if self.total + self.in_git == 0 {
+            @if self.total + self.in_git + self.ignored.len() == 0 {
                 p.quiet { (self.excuse.unwrap_or(NO_CHANGES)) }
             }
             @for path in &self.paths { (path) }
             (omitted(self.total - self.paths.len(), "paths", &self.command))
+            @for (root, count) in self.ignored.iter().take(MAX_PATHS) {
+                p.quiet { "Changes in " code { (Shown::path(root)) } ", which git ignores: " (grouped(*count)) }
+            }
             @if self.in_git > 0 { p.quiet { "Changes among git's own files: " (grouped(self.in_git)) } }
         }
     }

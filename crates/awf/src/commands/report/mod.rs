@@ -41,7 +41,7 @@ pub struct Report {
 
 impl Report {
     pub fn run(self, host: &Host, options: &Options) -> Result<u8> {
-        let past = Past { store: host.store()?, host, options };
+        let past = Past::open(host, options)?;
         let id = match &self.run {
             Some(prefix) => past.store.resolve(prefix)?,
             None => (past.here()?.into_iter().next().map(|run| run.id))

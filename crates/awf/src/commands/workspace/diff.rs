@@ -1,11 +1,12 @@
 //! `awf diff`.
 
-use super::{Past, Selection, print};
+use super::{Past, Purpose, Selection, print};
 use crate::log::printable;
 use anyhow::Result;
 use awf_workspace::{Difference, Shown, State, Style};
 use clap::ColorChoice;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
 
 #[derive(Debug, clap::Args)]
@@ -21,6 +22,10 @@ pub struct Diff {
     #[arg(long, conflicts_with = "stat")]
     json: bool,
 
+    /// Show only the withheld changes, in full
+    #[arg(long)]
+    withheld: bool,
+
     /// When to colour the patch
     #[arg(long, value_name = "WHEN", default_value = "auto")]
     color: ColorChoice,
@@ -28,9 +33,13 @@ pub struct Diff {
 
 impl Diff {
     pub(super) fn run(self, past: &Past<'_>) -> Result<()> {
-        let (run, paths) = past.select(&self.selection)?;
-        let (id, diff) = (run.info().id, run.diff(&paths)?);
-        drop(run);
+        let (id, mut diff, paths) =
+            past.with_run(&self.selection, Purpose::Diff, |run, paths| {
+                Ok((run.info().id, run.diff(&paths)?, paths))
+            })?;
+        if self.withheld {
+            diff.keep_withheld();
+        }
         if self.json {
             let changes = diff.differences.iter().map(|difference| to_json(&diff, difference));
             let changes = changes.collect::<Result<Vec<_>>>()?;
@@ -58,11 +67,17 @@ impl Diff {
 }
 
 /// Unless `with_git` is set, git's own files are only counted, as long as nothing is amiss with them.
+/// Ignored paths are counted by directory.
 fn stat(diff: &awf_workspace::Diff, with_git: bool, out: &mut dyn Write) -> Result<()> {
     let (mut listed, mut in_git, mut added, mut removed) = (0, 0, 0, 0);
+    let mut ignored = BTreeMap::<_, u64>::new();
     for difference in &diff.differences {
         if difference.in_git && difference.reason.is_none() && !with_git {
             in_git += 1;
+            continue;
+        }
+        if let Some(root) = &difference.ignored {
+            *ignored.entry((root, difference.state.name())).or_default() += 1;
             continue;
         }
         let counts = diff.line_counts(difference)?;
@@ -83,9 +98,16 @@ fn stat(diff: &awf_workspace::Diff, with_git: bool, out: &mut dyn Write) -> Resu
         let (more, fewer) = counts.unwrap_or_default();
         (listed, added, removed) = (listed + 1, added + more, removed + fewer);
     }
+    for ((root, state), count) in &ignored {
+        let count = format!("{count} changed");
+        writeln!(out, "{state:8}  ignored   {count:>12}  {}", Shown::path(root))?;
+    }
+    let in_ignored: u64 = ignored.values().sum();
+    let ignored =
+        if in_ignored > 0 { format!(", {in_ignored} in ignored paths") } else { String::new() };
     let git =
         if in_git > 0 { format!(", and {in_git} among git's own files") } else { String::new() };
-    Ok(writeln!(out, "{listed} changed (+{added} -{removed}){git}")?)
+    Ok(writeln!(out, "{listed} changed (+{added} -{removed}){ignored}{git}")?)
 }
 
 fn to_json(diff: &awf_workspace::Diff, difference: &Difference) -> Result<Value> {
@@ -100,6 +122,7 @@ fn to_json(diff: &awf_workspace::Diff, difference: &Difference) -> Result<Value>
         "change": difference.change(),
         "state": difference.state.name(),
         "reason": difference.reason,
+        "ignored": difference.ignored.is_some(),
         "oldMode": old_mode,
         "newMode": new_mode,
         "linesAdded": added,

@@ -1,19 +1,18 @@
 //! The subcommands about past runs and their changes.
 
 mod diff;
+mod past;
 mod runs;
+
+pub(super) use past::{Past, Purpose, Selection};
 
 use crate::FAILURE;
 use crate::host::Host;
 use crate::options::Options;
-use anyhow::{Context, Result};
-use awf_workspace::{ApplyOptions, Disposition, Error, Outcome, Run, RunInfo, Side, Status, Store};
+use anyhow::Result;
+use awf_workspace::{ApplyOptions, Disposition, Outcome, Side};
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
 use tracing::{error, info, warn};
-
-/// A shorter first argument is always a path.
-const SHORTEST_ID: usize = 4;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -26,14 +25,18 @@ pub enum Command {
         #[command(flatten)]
         selection: Selection,
 
+        /// Let all the withheld changes through
+        #[arg(long)]
+        withheld: bool,
+
         /// Whose version stands where edits cannot be merged
         #[arg(long, value_name = "SIDE")]
         take: Option<Take>,
     },
-    /// Take a run's changes out of the workspace again
+    /// Take a run's changes out of the workspace again; repeat it to step further back
     Undo {
-        /// The run's id, or the start of it [default: this workspace's latest run with changes]
-        run: Option<String>,
+        #[command(flatten)]
+        selection: Selection,
 
         /// Leave the paths that were edited after the run, and undo the rest
         #[arg(long)]
@@ -47,35 +50,32 @@ pub enum Take {
     Guest,
 }
 
-#[derive(Debug, clap::Args)]
-pub struct Selection {
-    /// A run's id or the start of it, then any paths [default: all of this workspace's latest run
-    /// with changes]
-    #[arg(value_name = "RUN|PATH")]
-    words: Vec<PathBuf>,
-}
-
 impl Command {
     pub fn run(self, host: &Host, options: &Options) -> Result<u8> {
-        let past = Past { store: host.store()?, host, options };
-        match self {
-            Self::Runs(runs) => runs.run(&past).map(|()| 0),
-            Self::Diff(diff) => diff.run(&past).map(|()| 0),
-            Self::Apply { selection, take } => {
-                let (mut run, paths) = past.select(&selection)?;
+        let past = Past::open(host, options)?;
+        let outcome = match self {
+            Self::Runs(runs) => return runs.run(&past).map(|()| 0),
+            Self::Diff(diff) => return diff.run(&past).map(|()| 0),
+            Self::Apply { selection, withheld, take } => {
                 let take = take.map(|take| match take {
                     Take::Host => Side::Host,
                     Take::Guest => Side::Guest,
                 });
-                past.confine_to(&run)?;
-                Ok(report(&run.apply(&ApplyOptions { paths, merge: true, take })?))
+                past.with_run(&selection, Purpose::Apply, |run, paths| {
+                    run.apply(&ApplyOptions { paths, withheld, take })
+                })?
             }
-            Self::Undo { run, keep_edits } => {
-                let mut run = past.open(run.map(|id| past.store.resolve(&id)).transpose()?)?;
-                past.confine_to(&run)?;
-                Ok(report(&run.undo(keep_edits)?))
+            Self::Undo { selection, keep_edits } => {
+                past.with_run(&selection, Purpose::Undo, |run, paths| {
+                    if paths.is_empty() {
+                        run.undo(keep_edits)
+                    } else {
+                        run.undo_paths(&paths, keep_edits)
+                    }
+                })?
             }
-        }
+        };
+        Ok(report(&outcome))
     }
 }
 
@@ -87,62 +87,12 @@ fn report(outcome: &Outcome) -> u8 {
         error!("{outcome}");
         return FAILURE;
     }
-    if outcome.withheld.is_empty() {
-        info!("{outcome}")
-    } else {
+    if outcome.needs_attention() {
         warn!("{outcome}")
+    } else {
+        info!("{outcome}")
     }
     0
-}
-
-/// The caller's past runs.
-pub(super) struct Past<'a> {
-    pub store: Store,
-    pub host: &'a Host,
-    pub options: &'a Options,
-}
-
-impl Past<'_> {
-    /// The runs in this workspace or else, as git would look, in the nearest directory above it.
-    pub fn here(&self) -> Result<Vec<RunInfo>> {
-        let (workspace, mut runs) = (self.options.workspace.locate(self.host)?, self.store.runs()?);
-        let mut places = workspace.ancestors();
-        let nearest = places.find(|place| runs.iter().any(|run| run.workspace == *place));
-        runs.retain(|run| Some(&*run.workspace) == nearest);
-        Ok(runs)
-    }
-
-    fn open(&self, id: Option<String>) -> Result<Run> {
-        let latest = || {
-            let mut runs = self.here()?.into_iter();
-            let run = runs.find(|run| run.has_changes || run.status == Status::Recoverable);
-            let hint = "no run in this workspace has changes; `awf runs --all` lists every run";
-            run.map(|run| run.id).context(hint)
-        };
-        Ok(self.store.run(&id.map_or_else(latest, Ok)?)?)
-    }
-
-    /// The run that `selection` names, and its paths made absolute.
-    fn select(&self, Selection { words }: &Selection) -> Result<(Run, Vec<PathBuf>)> {
-        let first = words.first().and_then(|word| word.to_str());
-        let id = match first
-            .filter(|word| word.len() >= SHORTEST_ID)
-            .map(|word| self.store.resolve(word))
-        {
-            None | Some(Err(Error::UnknownRun(_))) => None,
-            Some(id) => Some(id?),
-        };
-        let paths = &words[usize::from(id.is_some())..];
-        let (run, directory) = (self.open(id)?, std::env::current_dir().unwrap_or_default());
-        let paths = paths.iter().map(|path| run.locate(&directory, path)).collect();
-        Ok((run, paths))
-    }
-
-    /// What follows acts on a guest's bytes, so it may write only where that run could.
-    fn confine_to(&self, run: &Run) -> Result<()> {
-        let writable = [run.trees(), vec![self.host.state_dir.clone()]].concat();
-        Ok(awf_sys::confine::restrict_files(&["/".into()], &writable)?)
-    }
 }
 
 /// Writes to standard output. A reader that stops early, as `head` does, is no error.

@@ -42,7 +42,9 @@ fn random_operations(world: &World) {
                 "sh ../setup; rm -rf ../plain; cp -a . ../plain; cd ../plain; {shell} ../script"
             ),
         );
-        let original = host(world, DESCRIBE);
+        // An undo dates what it restores, so that build tools notice.
+        let without_times = DESCRIBE.replace(" %T@", "").replace("! -newermt @2000000", "");
+        let original = host(world, &without_times);
 
         world.run(&[], &script).ok();
         assert_eq!(
@@ -51,7 +53,7 @@ fn random_operations(world: &World) {
             "{script}"
         );
         awf(world, &["undo"]).ok();
-        assert_eq!(host(world, DESCRIBE), original, "{script}");
+        assert_eq!(host(world, &without_times), original, "{script}");
     }
 }
 

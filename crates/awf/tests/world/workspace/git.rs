@@ -25,7 +25,7 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-fn repository(world: &World) {
+pub fn repository(world: &World) {
     host(world, &format!("{IDENTITY}; {REPOSITORY}"));
 }
 

@@ -11,6 +11,8 @@ pub fn cases() -> Vec<Case> {
         Case::new("workspace-discard", discard).once(),
         Case::new("workspace-conflict", conflict).namespace().gvisor().qemu(),
         Case::new("workspace-undo", undo).once(),
+        Case::new("workspace-which-run", which_run).namespace(),
+        Case::new("workspace-recover-paths", recover_paths).namespace(),
         Case::new("workspace-recover", recover).namespace().gvisor().qemu(),
         Case::new("workspace-full-disk", full_disk).once(),
     ]
@@ -93,7 +95,60 @@ fn undo(world: &World) {
     assert_eq!(host(world, "cat f g | xargs"), "later new");
     awf(world, &["undo", "--keep-edits"]).ok();
     assert_eq!(host(world, "cat f g | xargs"), "later old");
-    awf(world, &["undo"]).exits(1).says("no applied changes");
+    awf(world, &["undo"]).exits(1).says("no run in this workspace has applied changes");
+}
+
+fn which_run(world: &World) {
+    host(world, "echo 0 >f; mkdir ../other");
+    world.run(&[], "echo 1 >f").ok();
+    world.run(&[], "echo 2 >f; echo 2 >g").ok();
+    awf(world, &["undo", "g"]).ok();
+    assert_eq!(host(world, "ls; cat f"), "f\n2");
+    for expected in ["1\n", "0\n"] {
+        awf(world, &["undo"]).ok();
+        assert_eq!(world.read("f"), expected);
+    }
+
+    let overlapping =
+        world.command(&["--copy-back=review"], "echo >reviewed; echo ready; cat").start();
+    world.run(&[], "echo 3 >f").ok();
+    overlapping.finish().ok();
+    awf(world, &["apply"]).ok();
+    assert_eq!(host(world, "ls | xargs"), "f reviewed");
+    world.run(&["--workspace-mode=live"], "echo >live").ok();
+    awf(world, &["undo"]).exits(1).says("live mode");
+    assert_eq!(host(world, "ls | xargs; cat f"), "f live reviewed\n3");
+
+    let ask = |name: &str| format!("curl -s https://{name}.test; echo >{name}; echo ready; cat");
+    world.awf().args(["--", &ask("mine")]).start().finish().ok();
+    let other =
+        world.awf().args(["--", &ask("theirs")]).current_dir(world.dir.join("other")).start();
+    let suggested = awf(world, &["logs", "suggest"]).ok().prints("mine.test");
+    assert!(!suggested.stdout.contains("theirs"), "{suggested}");
+    other.finish().ok();
+
+    let id = json_of(world, &["runs", "--json"])[0]["id"].as_str().unwrap().to_owned();
+    host(world, "mv ../workspace ../renamed");
+    let renamed = |arguments: &[&str]| {
+        world.awf().args(arguments).current_dir(world.dir.join("renamed")).run().ok()
+    };
+    renamed(&["diff", &id]).prints("b/mine");
+    renamed(&["undo"]);
+    assert!(!world.dir.join("renamed/mine").exists());
+    std::fs::rename(world.dir.join("renamed"), &world.workspace).unwrap();
+}
+
+fn recover_paths(world: &World) {
+    let run = world.command(&[], "echo >wanted; echo >rest; echo ready; sleep 60").start();
+    run.signal(Signal::KILL);
+    run.finish();
+    eventually(|| {
+        Some(status(world)).filter(|status| status == "recoverable").ok_or("still running".into())
+    });
+    awf(world, &["recover", "wanted"]).ok();
+    assert_eq!(host(world, "ls"), "wanted");
+    awf(world, &["recover"]).ok();
+    assert_eq!(host(world, "ls | xargs"), "rest wanted");
 }
 
 /// Kills the VMM or, where there is none, `awf` itself.

@@ -1,15 +1,28 @@
 //! The workspace as a transaction.
 
+mod afterwards;
 mod fidelity;
 mod git;
 mod later;
+mod meanwhile;
+mod room;
 #[path = "../../../../awf-workspace/tests/workspace/script.rs"]
 mod script;
 
 use awf_testkit::{Case, Output, Run, World};
 
 pub fn cases() -> Vec<Case> {
-    [fidelity::cases(), git::cases(), later::cases()].into_iter().flatten().collect()
+    [
+        fidelity::cases(),
+        git::cases(),
+        later::cases(),
+        meanwhile::cases(),
+        afterwards::cases(),
+        room::cases(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// `awf` with a subcommand, in the workspace.
@@ -25,7 +38,12 @@ fn host(world: &World, script: &str) -> String {
 
 /// A run during which `meanwhile` happens on the host, after the guest has run `script`.
 fn race(world: &World, script: &str, meanwhile: &str) -> Output {
-    let run = world.command(&[], &format!("{script}; echo ready; cat")).start();
+    race_then(world, script, meanwhile, "true")
+}
+
+/// The same, and then the guest runs `after`.
+fn race_then(world: &World, script: &str, meanwhile: &str, after: &str) -> Output {
+    let run = world.command(&[], &format!("{script}; echo ready; cat; {after}")).start();
     host(world, &format!("sleep 0.2; {meanwhile}"));
     run.finish()
 }

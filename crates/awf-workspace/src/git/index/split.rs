@@ -1,6 +1,6 @@
 //! A split index is a list of changes to a `sharedindex` file. Its `link` extension says which.
 
-use super::index::take;
+use super::take;
 
 /// Which of the shared entries are gone, and which the index's first entries stand in for.
 pub(super) struct Link {

@@ -1,25 +1,27 @@
 //! Reads a change stream that may be hostile into the run's record.
 
+mod storage;
+
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use awf_changes::{Attributes, Item, MAX_DEPTH, Reader, Record as Message, Time};
 
+pub(crate) use storage::Origin;
+use storage::Storage;
+
 use crate::changes::{ChangeSet, Entry};
-use crate::error::{During, Error, Result};
+use crate::error::{Error, Result};
 use crate::node::{Blob, DIRECTORY_BITS, Extent, FILE_BITS, Node};
 use crate::path::{HostPath, bytes};
 use crate::record::{Part, Record};
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 4095;
-/// The share of the disk that receiving leaves free is a twentieth, up to this much.
-const MAX_RESERVE_BYTES: u64 = 512 << 20;
 
-/// How large a change set may be.
+/// How large a change set, and a snapshot, may be.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Files, directories, links and removals, plus the separate stretches of sparse files.
@@ -28,8 +30,8 @@ pub struct Limits {
     pub name_bytes: u64,
     /// File contents, without holes.
     pub data_bytes: u64,
-    /// File sizes, with holes and once for each hard link.
-    pub apparent_bytes: u64,
+    /// The room that the copies in the workspace's snapshot take.
+    pub snapshot_bytes: u64,
 }
 
 impl Default for Limits {
@@ -38,47 +40,56 @@ impl Default for Limits {
             entries: 1_000_000,
             name_bytes: 256 << 20,
             data_bytes: 64 << 30,
-            apparent_bytes: 4 << 40,
+            snapshot_bytes: 8 << 30,
         }
     }
 }
 
-/// Validates the stream and, unless it is empty, stores it durably.
-pub(crate) fn receive(record: &Record, stream: &mut dyn Read, limits: Limits) -> Result<ChangeSet> {
+/// Validates the stream and, unless it is empty, stores it durably. Also returns the room that
+/// the files outside the pack take.
+pub(crate) fn receive(
+    record: &Record,
+    stream: &mut dyn Read,
+    origin: Origin<'_>,
+    limits: Limits,
+) -> Result<(ChangeSet, u64)> {
     let mut receiver = Receiver {
         reader: Reader::new(stream)?,
-        pack: Pack { path: record.path(Part::Pack), open: None, length: 0 },
+        storage: Storage::new(record, origin)?,
         changes: ChangeSet::default(),
         files: Vec::new(),
         entries: Budget::new(limits.entries, "entries"),
         name_bytes: Budget::new(limits.name_bytes, "bytes of names"),
         data_bytes: Budget::new(limits.data_bytes, "bytes of data"),
-        apparent_bytes: Budget::new(limits.apparent_bytes, "bytes, holes included"),
     };
-    if let Err(error) = receiver.trees(&record.summary.trees) {
+    let received = receiver.trees(&record.summary.trees);
+    let Receiver { storage, changes, .. } = receiver;
+    let stored = received.and_then(|()| {
+        if changes.entries.is_empty() {
+            return Ok(0);
+        }
+        let moved_bytes = storage.finish()?;
+        record.commit(Part::Changes, &changes).map(|()| moved_bytes)
+    });
+    if stored.is_err() {
         record.remove(Part::Pack)?;
-        return Err(error);
+        record.remove(Part::Moved)?;
     }
-    if !receiver.changes.entries.is_empty() {
-        receiver.pack.sync()?;
-        record.commit(Part::Changes, &receiver.changes)?;
-    }
-    Ok(receiver.changes)
+    Ok((changes, stored?))
 }
 
-struct Receiver<R: Read> {
+struct Receiver<'a, R: Read> {
     reader: Reader<R>,
-    pack: Pack,
+    storage: Storage<'a>,
     changes: ChangeSet,
     /// The path of each file so far, for hard links to refer to.
     files: Vec<HostPath>,
     entries: Budget,
     name_bytes: Budget,
     data_bytes: Budget,
-    apparent_bytes: Budget,
 }
 
-impl<R: Read> Receiver<R> {
+impl<R: Read> Receiver<'_, R> {
     fn trees(&mut self, roots: &[HostPath]) -> Result<()> {
         for root in roots {
             if self.reader.record()? != Message::Tree {
@@ -132,11 +143,21 @@ impl<R: Read> Receiver<R> {
             }
             Item::File { attributes, size } => {
                 let attributes = checked(attributes, FILE_BITS)?;
-                self.apparent_bytes.spend(size)?;
                 let mut extents = Vec::with_capacity(usize::from(size > 0));
                 next = Some(self.data(size, &mut extents)?);
                 self.files.push(path.clone());
-                let blob = Blob::Packed { extents, link_group: None };
+                let blob = self.storage.packed(&path, attributes, size, extents, cleared)?;
+                Some(Node::File { attributes, size, blob })
+            }
+            Item::InLayer { attributes, size } => {
+                let attributes = checked(attributes, FILE_BITS)?;
+                let blob = self.storage.take_from_layer(
+                    &path,
+                    attributes,
+                    size,
+                    cleared,
+                    &mut self.data_bytes,
+                )?;
                 Some(Node::File { attributes, size, blob })
             }
             Item::HardLink { file } => Some(self.hard_link(file)?),
@@ -158,6 +179,9 @@ impl<R: Read> Receiver<R> {
     }
 
     fn data(&mut self, size: u64, extents: &mut Vec<Extent>) -> Result<Message> {
+        if i64::try_from(size).is_err() {
+            return Err(Error::Invalid("has a file of an impossible size"));
+        }
         let mut position = 0;
         loop {
             let (offset, length) = match self.reader.record()? {
@@ -172,21 +196,24 @@ impl<R: Read> Receiver<R> {
                 Some(last) if offset == position => last.length += length,
                 _ => {
                     self.entries.spend(u64::from(!extents.is_empty()))?;
-                    extents.push(Extent { offset, length, stored_at: self.pack.length });
+                    extents.push(Extent { offset, length, stored_at: self.storage.position() });
                 }
             }
-            self.reader.data(length, |bytes| self.pack.append(bytes))?;
+            self.reader.data(length, |bytes| self.storage.append(bytes))?;
             position = offset + length;
         }
     }
 
     fn hard_link(&mut self, file: usize) -> Result<Node> {
-        let first = self.files.get(file).and_then(|path| self.changes.entries.get_mut(path));
-        let Some(Entry { node: Some(node), .. }) = first else {
+        let first =
+            self.files.get(file).and_then(|path| Some((path, self.changes.entries.get_mut(path)?)));
+        let Some((path, Entry { node: Some(node), .. })) = first else {
             return Err(Error::Invalid("links to a file that it has not sent"));
         };
-        if let Node::File { size, blob: Blob::Packed { extents, link_group }, .. } = node {
-            self.apparent_bytes.spend(*size)?;
+        if let Node::File { blob: blob @ Blob::InPlace, .. } = node {
+            *blob = self.storage.pack_original(path)?;
+        }
+        if let Node::File { blob: Blob::Packed { extents, link_group }, .. } = node {
             self.entries.spend(extents.len().saturating_sub(1) as u64)?;
             *link_group = Some(file);
         }
@@ -243,51 +270,4 @@ impl Budget {
         self.left = self.left.checked_sub(amount).ok_or(Error::PastLimit { limit, unit })?;
         Ok(())
     }
-}
-
-/// The file that takes all contents, made on first use.
-struct Pack {
-    path: PathBuf,
-    /// The writer, and how many bytes the disk can spare for it.
-    open: Option<(BufWriter<File>, u64)>,
-    length: u64,
-}
-
-impl Pack {
-    fn writer(&mut self) -> Result<&mut BufWriter<File>> {
-        let open = match self.open.take() {
-            Some(open) => open,
-            None => create_pack(&self.path).during("create", &self.path)?,
-        };
-        let (writer, room) = self.open.insert(open);
-        if self.length > *room {
-            return Err(Error::NoRoom(self.path.clone()));
-        }
-        Ok(writer)
-    }
-
-    fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.length += bytes.len() as u64;
-        self.writer()?.write_all(bytes).during("write", &self.path)
-    }
-
-    fn sync(&mut self) -> Result<()> {
-        let writer = self.writer()?;
-        let synced = writer.flush().and_then(|()| writer.get_ref().sync_data());
-        synced.during("write", &self.path)
-    }
-}
-
-fn create_pack(path: &Path) -> io::Result<(BufWriter<File>, u64)> {
-    let file = File::create(path)?;
-    let disk = rustix::fs::fstatvfs(&file)?;
-    let room = match disk.f_blocks.saturating_mul(disk.f_frsize) {
-        // Some filesystems report no size at all.
-        0 => u64::MAX,
-        total => {
-            let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-            free.saturating_sub(MAX_RESERVE_BYTES.min(total / 20))
-        }
-    };
-    Ok((BufWriter::with_capacity(128 * 1024, file), room))
 }

@@ -1,9 +1,13 @@
 //! What undo must know about git: a ref may have been packed since, and half a repository is none.
 
+mod check;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use awf_changes::{Attributes, Time};
+
+pub(crate) use check::check_undo;
 
 use super::{MAX_FILE_BYTES, is_git, refs, reftable};
 use crate::apply::journal::{Journal, Remainder, histories};
@@ -11,7 +15,7 @@ use crate::apply::{Role, Step};
 use crate::content::Files;
 use crate::error::Result;
 use crate::node::{Node, is_directory};
-use crate::path::{HostPath, PathMap, take_subtree};
+use crate::path::{HostPath, PathMap, bytes, take_subtree};
 use crate::trees::Trees;
 
 /// What `packed-refs` says now of the refs that these steps write or remove.
@@ -19,7 +23,7 @@ pub(crate) fn packed_values(trees: &Trees, steps: &PathMap<Step>) -> PathMap<Vec
     let mut values = PathMap::new();
     for (directory, names) in refs_among(steps.iter()) {
         let text = trees.read(&directory.join("packed-refs"), MAX_FILE_BYTES);
-        let mut packed = refs::unpack(directory, &text.unwrap_or_default());
+        let mut packed = packed_by_path(directory, &text.unwrap_or_default());
         values.extend(
             names.into_iter().filter_map(|name| Some((name.clone(), packed.remove(&name.0)?))),
         );
@@ -54,6 +58,20 @@ pub(crate) fn amend_undo(
     Ok(())
 }
 
+/// The refs in the text of `packed-refs`, each by the path that it would have as a loose one.
+fn packed_by_path(directory: &Path, text: &[u8]) -> BTreeMap<PathBuf, Vec<u8>> {
+    let refs = refs::parse_packed(text).into_iter();
+    refs.map(|(name, value)| {
+        (refs::path_of(directory, &name), value.to_text().trim_ascii().to_vec())
+    })
+    .collect()
+}
+
+/// A loose ref stands before a packed one.
+fn value_of(loose: Option<&[u8]>, packed: Option<&Vec<u8>>) -> Option<Vec<u8>> {
+    loose.map(|text| text.trim_ascii().to_vec()).or_else(|| packed.cloned())
+}
+
 /// The loose refs among the steps, by git directory.
 fn refs_among<'a>(
     steps: impl Iterator<Item = (&'a HostPath, &'a Step)>,
@@ -83,7 +101,7 @@ impl Undo<'_> {
         let (files, packed) = (self.files, directory.join("packed-refs"));
         let packed_entry = files.trees.current(&packed)?;
         let text = files.trees.read(&packed, MAX_FILE_BYTES).unwrap_or_default();
-        let (values, mut deleted) = (refs::unpack(directory, &text), BTreeSet::new());
+        let (values, mut deleted) = (packed_by_path(directory, &text), BTreeSet::new());
         for name in names {
             let journal = self.journals.iter().find(|journal| journal.steps.contains_key(name));
             let packed_then = journal.and_then(|journal| journal.packed_refs.get(name));
@@ -94,7 +112,7 @@ impl Undo<'_> {
             }
             let value = |node: &Option<Node>, packed| -> Result<_> {
                 let read = |node| files.bytes(name, node, MAX_FILE_BYTES);
-                Ok(refs::value(node.as_ref().map_or(Ok(None), read)?.as_deref(), packed))
+                Ok(value_of(node.as_ref().map_or(Ok(None), read)?.as_deref(), packed))
             };
             let history = &self.histories[name];
             let (first, last) = (history[0], history[history.len() - 1]);
@@ -109,11 +127,14 @@ impl Undo<'_> {
                 self.note_edit(name);
                 continue;
             }
-            let after = first.before.clone().or_else(|| original.as_deref().map(refs::loose_file));
+            let after = first
+                .before
+                .clone()
+                .or_else(|| original.as_deref().map(|value| Node::text([value, b"\n"].concat())));
             if after.is_some() {
                 self.keep_parents(name)?;
             } else {
-                deleted.insert(&name.0);
+                deleted.insert(bytes(name.strip_prefix(directory).unwrap_or(name)));
             }
             if after.is_some() || current.is_some() {
                 let step = Step { before: current, after, stamp, ..first.clone() };
@@ -122,7 +143,7 @@ impl Undo<'_> {
         }
         if let Some((stamp, before)) = packed_entry.filter(|_| !deleted.is_empty()) {
             let attributes = Attributes { mtime: Time::now(), ..stamp.attributes };
-            let after = Some(Node::inline(attributes, refs::without(directory, &text, &deleted)));
+            let after = Some(Node::inline(attributes, refs::packed_without(&text, &deleted)));
             let (before, stamp) = (Some(before), Some(stamp));
             let step = Step { before, after, stamp, role: Role::PackedRefs, from_base: false };
             self.remainder.steps.insert(HostPath(packed), step);
@@ -136,7 +157,7 @@ impl Undo<'_> {
         let [before, after] = [&history[0].before, &history[history.len() - 1].after].map(|node| {
             let text =
                 node.as_ref().and_then(|node| files.bytes(&packed, node, MAX_FILE_BYTES).ok()?);
-            refs::unpack(directory, &text.unwrap_or_default())
+            packed_by_path(directory, &text.unwrap_or_default())
         });
         for (name, value) in after.iter().filter(|(name, value)| before.get(*name) != Some(value)) {
             let loose = files.trees.read(name, MAX_FILE_BYTES);
@@ -192,9 +213,6 @@ impl Undo<'_> {
     }
 
     fn note_edit(&mut self, path: &Path) {
-        let path = HostPath::from(path);
-        if let Err(position) = self.remainder.edited.binary_search(&path) {
-            self.remainder.edited.insert(position, path);
-        }
+        self.remainder.note_edit(path);
     }
 }

@@ -1,12 +1,18 @@
 //! Git's index file, in versions 2 to 4.
 
+mod marks;
+mod split;
+mod stat_data;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use aws_lc_rs::digest;
 
+use split::Link;
+pub(crate) use stat_data::StatData;
+
 use super::config;
-use super::split::Link;
 use crate::node::Stamp;
 use crate::path::from_bytes;
 
@@ -14,7 +20,8 @@ const STAT_BYTES: usize = 40;
 const NAME_LENGTH: u16 = 0x0fff;
 const STAGE: u16 = 0x3000;
 const EXTENDED: u16 = 0x4000;
-const SKIP_WORKTREE: u16 = 0x4000;
+const INTENT_TO_ADD: u16 = 0x2000;
+const SUBMODULE: u32 = 0o160_000;
 /// Version 4 shares prefixes between paths, so a small file could unfold into a huge one.
 const MAX_NAME_BYTES: usize = 512 << 20;
 
@@ -39,6 +46,10 @@ struct Entry {
 impl Entry {
     fn word(&self, index: usize) -> u32 {
         u32::from_be_bytes(self.stat.as_chunks().0[index])
+    }
+
+    fn key(&self) -> (&[u8], u16) {
+        (&self.path, self.flags & STAGE)
     }
 
     /// Everything but the cached stat data. The seventh word is the mode.
@@ -118,6 +129,15 @@ impl Index {
 
     /// Encodes the index without its optional extensions, which are caches.
     pub fn to_bytes(&self) -> Vec<u8> {
+        self.encode(|name| name[0].is_ascii_lowercase())
+    }
+
+    /// Keeps the cached tree and the record of resolved conflicts, for an index that is trusted.
+    pub fn to_bytes_with_tree(&self) -> Vec<u8> {
+        self.encode(|name| name[0].is_ascii_lowercase() || matches!(name, b"TREE" | b"REUC"))
+    }
+
+    fn encode(&self, is_kept: impl Fn(&[u8; 4]) -> bool) -> Vec<u8> {
         let length = |length: usize| u32::try_from(length).unwrap_or(u32::MAX).to_be_bytes();
         let has_extended = self.entries.iter().any(|entry| entry.extended != 0);
         let version = if self.shares_prefixes { 4 } else { 2 + usize::from(has_extended) };
@@ -144,9 +164,7 @@ impl Index {
                 out.resize(start + (out.len() - start + 1).next_multiple_of(8), 0);
             }
         }
-        for (signature, data) in
-            self.extensions.iter().filter(|(name, _)| name[0].is_ascii_lowercase())
-        {
+        for (signature, data) in self.extensions.iter().filter(|(name, _)| is_kept(name)) {
             out.extend([&signature[..], &length(data.len()), data].concat());
         }
         let algorithm =
@@ -181,6 +199,7 @@ impl Index {
         let mut required = self.extensions.iter().filter(|(name, _)| name[0].is_ascii_lowercase());
         required.all(|(name, data)| name == b"sdir" && data.is_empty())
             && !signs.iter().any(is_at_end)
+            && self.entries.is_sorted_by(|one, other| one.key() < other.key())
     }
 
     /// Whether checking it out writes only inside the work tree. Git checks paths as they enter
@@ -209,26 +228,34 @@ impl Index {
         ours.symmetric_difference(&theirs).map(|(path, ..)| from_bytes(path)).collect()
     }
 
-    /// Marks entries `skip-worktree`, and says whether any was not marked before.
-    pub fn skip_where(&mut self, is_skipped: impl Fn(&Path) -> bool) -> bool {
-        let mut marked = false;
-        for entry in self.entries.iter_mut().filter(|entry| entry.flags & STAGE == 0) {
-            if entry.extended & SKIP_WORKTREE == 0 && is_skipped(from_bytes(&entry.path)) {
-                entry.extended |= SKIP_WORKTREE;
-                marked = true;
-            }
-        }
-        marked
+    /// Whether it has a file at this path, or any below it.
+    pub fn has_at_or_below(&self, path: &Path) -> bool {
+        let path = crate::path::bytes(path);
+        let first_from = |name: &[u8]| {
+            self.entries.get(self.entries.partition_point(|entry| entry.path[..] < *name))
+        };
+        let directory = [path, b"/"].concat();
+        first_from(path).is_some_and(|entry| entry.path == path)
+            || first_from(&directory).is_some_and(|entry| entry.path.starts_with(&directory))
     }
 
-    /// Gives the entries that `was_skipped` picks the `skip-worktree` mark that they have in `real`.
-    pub fn unskip_where(&mut self, real: &Self, was_skipped: impl Fn(&Path) -> bool) {
-        let real = real.by_path();
-        for entry in self.entries.iter_mut().filter(|entry| was_skipped(from_bytes(&entry.path))) {
-            let mark =
-                real.get(&entry.path[..]).map_or(0, |stages| stages[0].extended & SKIP_WORKTREE);
-            entry.extended = entry.extended & !SKIP_WORKTREE | mark;
-        }
+    /// The objects that it stages and `other` does not. A submodule's commit is in another
+    /// repository, and a file that is only meant to be added has no object yet.
+    pub fn objects_beyond<'a>(&'a self, other: Option<&'a Self>) -> impl Iterator<Item = &'a [u8]> {
+        let is_new = move |entry: &&Entry| {
+            other
+                .and_then(|other| other.twin_of(entry))
+                .is_none_or(|twin| twin.object != entry.object)
+        };
+        let has_object =
+            |entry: &&Entry| entry.word(6) != SUBMODULE && entry.extended & INTENT_TO_ADD == 0;
+        self.entries.iter().filter(has_object).filter(is_new).map(|entry| &entry.object[..])
+    }
+
+    /// The entry with the same path and stage.
+    fn twin_of(&self, entry: &Entry) -> Option<&Entry> {
+        let position = self.entries.binary_search_by(|other| other.key().cmp(&entry.key()));
+        Some(&self.entries[position.ok()?])
     }
 
     /// `host` with the entries that differ between `base` and `guest`, and whether the host
@@ -307,7 +334,7 @@ pub(super) fn offset_number(input: &mut &[u8]) -> Option<u64> {
     }
 }
 
-fn put_offset_number(out: &mut Vec<u8>, mut number: usize) {
+pub(super) fn put_offset_number(out: &mut Vec<u8>, mut number: usize) {
     let low = |number: usize| number.to_le_bytes()[0] & 0x7f;
     let start = out.len();
     out.push(low(number));
