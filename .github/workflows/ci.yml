@@ -17,6 +17,8 @@ jobs:
       - uses: actions/checkout@93cb6efe18208431cddfb8368fd83d5badbf9bfd # v5
         with:
           persist-credentials: false
+          # The tests build the last release, to open its records.
+          fetch-depth: 0
       - uses: ./.github/actions/prepare
       - run: .ci/run
 

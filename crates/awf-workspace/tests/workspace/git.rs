@@ -285,3 +285,46 @@ fn the_guest_inherits_only_harmless_global_settings() {
     let listed = world.host("git config -f guest --get-regexp 'user.name|token|pager|checkstat'");
     assert_eq!(listed, "user.name Tester\nuser.name Zoë ;");
 }
+
+#[test]
+fn a_stash_whose_log_has_expired_survives() {
+    let stash =
+        |side: &str| format!("echo {side} >a; git stash -q; git reflog expire --expire=now --all");
+    for earlier in [stash("earlier"), "echo earlier >a; git stash -q".into()] {
+        let world = World::repository("");
+        world.host(&earlier);
+        world.race(&stash("guest"), &stash("host"));
+        let named = "for id in $(git rev-list --all $(git stash list --format=%H)); do git show $id:a; done | sort -u | xargs";
+        assert_eq!(world.host(named), "guest host one", "{earlier}");
+    }
+}
+
+#[test]
+fn packs_shallow_clones_and_large_file_objects_come_back() {
+    let world = World::repository("");
+    world.host(
+        "git clone -q . ../origin; cd ../origin; seq 9000 >big; git add big; git commit -qm big
+        echo more >>big; git commit -qam more",
+    );
+    let outcome = world.run(
+        "git clone -q --depth=1 file://$OUTSIDE/origin shallow
+         git -c fetch.unpackLimit=1 pull -q ../origin main; git gc -q --aggressive
+         place() { id=$(echo $1 | sha256sum | cut -c1-64); d=.git/lfs/objects/$(echo $id | cut -c1-2)/$(echo $id | cut -c3-4); mkdir -p $d; echo $2 >$d/$id; }
+         place honest honest; place claimed forged",
+    );
+    assert_eq!(outcome.disposition, Disposition::Applied, "{outcome}");
+    let each = "for d in . shallow; do git -C $d fsck --strict --no-dangling 2>&1; git -C $d log --format=%s | xargs; done";
+    assert_eq!(world.host(each), "more big first\nmore");
+    assert_eq!(world.host("cat .git/lfs/objects/*/*/*"), "honest");
+}
+
+#[test]
+fn a_branch_whose_history_has_a_gap_stays_behind() {
+    let commit = "echo two >a; git commit -qam second";
+    let lose = "rm -f .git/objects/$(git rev-parse HEAD:a | sed 's|..|&/|')";
+    for (script, tip) in [(commit.to_owned(), "second"), (format!("{commit}; {lose}"), "first")] {
+        let world = World::repository("");
+        world.run(&script);
+        assert_eq!(world.host("git fsck --strict --no-dangling 2>&1; git log -1 --format=%s"), tip);
+    }
+}

@@ -12,4 +12,5 @@ mod records;
 mod reftables;
 mod repositories;
 mod script;
+mod snapshots;
 mod world;

@@ -23,7 +23,7 @@ fn peers() -> String {
 }
 
 /// `true` in the sandbox of Codex's native binary.
-pub fn codex(world: &World) -> Command {
+fn codex(world: &World) -> Command {
     let binary = world.admin(&format!("find {} -type f -name codex -size +1M", peers()));
     let mut codex = world.program(binary.trim());
     codex.args(["sandbox", "--", "true"]);
@@ -68,7 +68,7 @@ fn default_runtime(world: &World) {
         ],
     );
     for (name, peer, target) in [
-        ("`codex sandbox`, its native binary", &codex, "≤ 0.5×"),
+        ("`codex sandbox`, its native binary", &codex, "≤ 0.25×"),
         ("`runsc do`", &runsc, "none"),
         ("srt", &srt, "none"),
         ("bwrap", &bwrap, "floor"),
@@ -77,7 +77,7 @@ fn default_runtime(world: &World) {
         row("Launch to exit of `true`", &ours, format!("{name}: {peer}"), ratio, target);
     }
     let (work, ratio) = ("The same with `SSL_CERT_FILE` set", trusting.median() / codex.median());
-    row(work, trusting, format!("`codex sandbox`: {codex}"), ratio, "≤ 0.5×");
+    row(work, trusting, format!("`codex sandbox`: {codex}"), ratio, "≤ 0.25×");
 }
 
 /// An initramfs whose init powers off at once.

@@ -23,7 +23,7 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// The seconds that a command takes, and the largest resident size in MB of an AWF process.
-fn cost(world: &World, command: &mut Command) -> (f64, f64) {
+pub fn cost(world: &World, command: &mut Command) -> (f64, f64) {
     let (started, mut peak) = (Instant::now(), 0.0_f64);
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     while child.try_wait().unwrap().is_none() {

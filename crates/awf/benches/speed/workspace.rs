@@ -1,104 +1,159 @@
 //! The workspace in and back.
 
-use crate::launch::{codex, launch_time};
+use crate::launch::launch_time;
+use crate::scale::cost;
 use crate::{Samples, milliseconds, row};
-use awf_changes::{Overlay, Xattrs, export};
-use awf_testkit::{Caller, Case, Run, Runtime, World};
-use awf_workspace::{Begin, CopyBack, Store};
-use std::fs;
-use std::time::Instant;
+use awf_testkit::{Case, Run, World};
 
-const LINUX: &str = "tar xf /usr/src/linux-source-6.1.tar.xz --strip-components=1; sync";
+const LINUX: &str =
+    "tar xf /usr/src/linux-source-6.1.tar.xz --strip-components=1; rm -f .gitignore";
+const COMMIT: &str = "git init -q; git add -A; git -c user.name=b -c user.email=b@example.test -c gc.auto=0 commit -qm all
+    git repack -qad --window=0; sleep 3; git status >/dev/null; sync";
+const EDIT: &str = "echo edited >>Makefile";
 
 pub fn cases() -> Vec<Case> {
-    let as_root = |name, body| Case::new(name, body).on(Runtime::Namespace, &[Caller::Root]);
     vec![
-        as_root("workspace-small", small as fn(&World)),
-        Case::new("workspace-linux", linux).qemu(),
+        Case::new("workspace-project", project).once(),
+        Case::new("workspace-linux", linux).once(),
+        Case::new("workspace-vm", virtual_machine).qemu(),
+        Case::new("workspace-unpack", unpack).once(),
+        Case::new("workspace-rename", rename).once(),
         Case::new("workspace-churn", churn).once(),
     ]
 }
 
-fn small(world: &World) {
+/// Writes `count` files of up to `most` bytes below `root`, a dozen to a directory.
+fn fill(world: &World, root: &str, count: usize, most: usize) {
     let mut random = fastrand::Rng::with_seed(1);
-    for number in 0..1253 {
-        let size = if number % 25 == 0 { 1_000_000 } else { random.usize(..26_000) };
-        let text: Vec<_> = std::iter::repeat_with(|| random.u8(b' '..=b'~')).take(size).collect();
-        world.write(format!("{}/{}/{number}", number % 12, number % 7), text);
+    let text: Vec<_> = std::iter::repeat_with(|| random.u8(b'\n'..=b'~')).take(2 * most).collect();
+    for number in 0..count {
+        let directory = world.workspace.join(format!("{root}/{}/{}", number / 600, number / 12));
+        std::fs::create_dir_all(&directory).unwrap();
+        std::fs::write(
+            directory.join(number.to_string()),
+            &text[random.usize(..most)..][..random.usize(..most)],
+        )
+        .unwrap();
     }
-    world.write("Makefile", "");
-    world.admin("sync");
-    in_and_back(world, "VM workspace in and back, 1,253 files, 64 MB", 31, "≤ 1.5×");
+    world.admin(&format!("chown -R {0}:{0} workspace; sync", world.uid));
+}
+
+fn project(world: &World) {
+    fill(world, "src", 4500, 16_000);
+    fill(world, "node_modules", 33_000, 8000);
+    world.outside(&format!("echo node_modules >.gitignore; touch Makefile; {COMMIT}")).ok();
+    later_runs(world, "4,500 files and 33,000 ignored", 31, 1.5);
 }
 
 fn linux(world: &World) {
-    world.outside(LINUX).ok();
-    in_and_back(world, "The same, Linux 6.1 source", 5, "≤ 1.25×");
-
-    let mut codex = codex(world);
-    let launch = || launch_time(world, world.awf().args(["--", "true"]));
+    world.outside(&format!("{LINUX}; {COMMIT}")).ok();
     let mut first = || {
-        world.outside("rm -rf ~/.local/state/awf/searches").ok();
-        launch()
+        world.outside("rm -rf ~/.local/state/awf/snapshots; sync").ok();
+        launch_time(world, &mut world.command(&[], "true"))
     };
-    let [first, again, codex] = Samples::interleave(
-        101,
-        "ms",
-        [&mut first, &mut || launch(), &mut || milliseconds(&mut codex)],
+    let mut copy = || {
+        world.outside("rm -rf ../copy; mkdir ../copy; sync").ok();
+        milliseconds(world.program("sh").args(["-c", "cp -a * ../copy"]))
+    };
+    let [first, copy] = Samples::interleave(3, "ms", [&mut first, &mut copy]);
+    row(
+        "The first run in the Linux 6.1 source",
+        &first,
+        format!("`cp -a`: {copy}"),
+        first.median() / copy.median(),
+        "≤ 1×",
     );
-    for (work, large) in [("A first launch in the Linux source", first), ("A later one", again)] {
-        let ratio = large.median() / codex.median();
-        row(work, &large, format!("`codex sandbox`: {codex}"), ratio, "≤ 0.5×");
-    }
-
-    let identities = || {
-        world.outside("find . ! -path ./Makefile -printf '%p %i %m %T@ %l\\n' | tail -n +2 | sort | md5sum").ok().stdout
-    };
-    let (before, count) = (identities(), world.outside("find . | wc -l").ok().stdout);
-    let unchanged = world.run(&[], "find . | wc -l").ok();
-    assert!(unchanged.stdout == count && !unchanged.stderr.contains("Applied"), "{unchanged}");
-    world.run(&[], "echo edited >>Makefile").ok().says("Applied to the workspace: 1 modified");
-    assert!(world.read("Makefile").ends_with("edited\n") && identities() == before);
+    world.outside("rm -rf ../copy; sync").ok();
+    later_runs(world, "the Linux source", 15, 1.5);
 }
 
-/// Times all that the host does for a VM's workspace, from the record and the image to applying
-/// one edit, against `mkfs.erofs` alone.
-fn in_and_back(world: &World, work: &str, rounds: usize, target: &str) {
-    let mkfs = world.outside("command -v mkfs.erofs").ok().stdout;
-    let (mkfs, image, upper) = (mkfs.trim(), world.dir.join("image"), world.dir.join("upper"));
-    let mut round = 0;
-    let mut ours = || {
-        round += 1;
-        world.write(upper.join("Makefile"), format!("{}# {round}\n", world.read("Makefile")));
-        let start = Instant::now();
-        let begin = Begin {
-            run_id: round.to_string(),
-            workspace: world.workspace.clone(),
-            ..Begin::default()
-        };
-        let mut transaction = Store::open(&world.dir.join("state")).unwrap().begin(begin).unwrap();
-        transaction.watch();
-        transaction.write_image(0, &image, mkfs.as_ref(), 8 << 30, (1000, 1000)).unwrap();
-        let mut stream = Vec::new();
-        export(
-            &[Overlay { upper: upper.clone(), lowers: Vec::new(), xattrs: Xattrs::User }],
-            &mut stream,
-        )
-        .unwrap();
-        transaction.receive(&mut stream.as_slice()).unwrap();
-        assert_eq!(transaction.finish(CopyBack::Apply, 0).unwrap().changes.modified, 1);
-        let elapsed = start.elapsed();
-        fs::remove_file(&image).unwrap();
-        elapsed.as_secs_f64() * 1000.0
+fn virtual_machine(world: &World) {
+    world.outside(&format!("{LINUX}; {COMMIT}")).ok();
+    later_runs(world, "the Linux source, in QEMU", 7, 2.0);
+}
+
+/// Times runs that find a snapshot, against an empty launch and `statuses` times `git status`.
+fn later_runs(world: &World, place: &str, rounds: usize, statuses: f64) {
+    world.outside("mkdir ../empty").ok();
+    world.run(&[], EDIT).ok().says("Applied to the workspace: 1 modified");
+    world.admin("sync");
+    let run = |script| launch_time(world, &mut world.command(&[], script));
+    let [edit, idle, launch, status] = Samples::interleave(
+        rounds,
+        "ms",
+        [
+            &mut || run(EDIT),
+            &mut || run("true"),
+            &mut || {
+                launch_time(world, world.command(&[], "true").current_dir(world.dir.join("empty")))
+            },
+            &mut || milliseconds(world.program("git").arg("status")),
+        ],
+    );
+    let allowed = launch.median() + statuses * status.median();
+    let peer = format!("An empty launch, {launch}, and {statuses} times `git status`, {status}");
+    row(&format!("Editing one line in {place}"), &edit, peer, edit.median() / allowed, "≤ 1×");
+    row("`true` there", &idle, "The same", idle.median() / allowed, "≤ 1×");
+}
+
+fn unpack(world: &World) {
+    fill(world, "target", 33_000, 8000);
+    world.outside(&format!("tar cf all.tar target; rm -r target; printf 'target\\nall.tar\\n' >.gitignore; {COMMIT}")).ok();
+    world.run(&[], "true").ok();
+    let timed = |command: &mut std::process::Command| {
+        world.outside("rm -rf target ~/.local/state/awf/runs/*; sync").ok();
+        launch_time(world, command)
     };
-    let mut floor = || {
-        let elapsed =
-            milliseconds(world.program(mkfs).arg("--quiet").args([&image, &world.workspace]));
-        fs::remove_file(&image).unwrap();
-        elapsed
-    };
-    let [ours, floor] = Samples::interleave(rounds, "ms", [&mut ours, &mut floor]);
-    row(work, &ours, format!("`mkfs.erofs`: {floor}"), ours.median() / floor.median(), target);
+    let [native, ours] = Samples::interleave(
+        5,
+        "ms",
+        [&mut || timed(world.program("tar").args(["xf", "all.tar"])), &mut || {
+            timed(&mut world.command(&[], "tar xf all.tar"))
+        }],
+    );
+    let work = "Unpacking 33,000 files into an ignored directory, and bringing them back";
+    row(work, &ours, format!("`tar xf`: {native}"), ours.median() / native.median(), "≤ 1.3×");
+    // `du` counts a file with two names only at the first.
+    let sizes = world.outside("du -sm target ~/.local/state/awf/runs | cut -f1").ok().stdout;
+    let sizes: Vec<f64> = sizes.lines().map(|size| size.parse().unwrap()).collect();
+    row(
+        "What its record adds",
+        format!("{} MB", sizes[1]),
+        format!("The files: {} MB", sizes[0]),
+        sizes[1] / sizes[0],
+        "no second copy",
+    );
+}
+
+fn rename(world: &World) {
+    fill(world, "old", 200_000, 200);
+    world.run(&[], "true").ok();
+    world.admin("sync");
+    let copy = milliseconds(world.program("cp").args(["-a", "old", "../copy"])) / 1000.0;
+    world.admin("sync");
+    let (ours, _) = cost(world, &mut world.command(&[], "mv old new"));
+    row(
+        "Renaming a directory of 200,000 files without root, once",
+        format!("{ours:.1} s"),
+        format!("`cp -a`: {copy:.1} s"),
+        ours / copy,
+        "≤ 1.5×",
+    );
+    world.assert_no_residue();
+    let find = milliseconds(world.program("find").arg("new")) / 1000.0;
+    for (name, arguments) in [
+        ("diff --stat", &["diff", "--stat"][..]),
+        ("report", &["report", "--output=../report.html"]),
+    ] {
+        let (seconds, megabytes) = cost(world, world.awf().args(arguments));
+        row(
+            &format!("`awf {name}` of that run"),
+            format!("{seconds:.2} s, {megabytes:.0} MB"),
+            format!("`find`: {find:.2} s"),
+            seconds / find,
+            "≤ 1×, ≤ 100 MB",
+        );
+    }
 }
 
 fn churn(world: &World) {

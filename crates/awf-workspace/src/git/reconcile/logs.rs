@@ -39,6 +39,15 @@ pub(super) fn valid_lines<'a>(text: &'a [u8], fetch: &mut Fetch) -> Vec<&'a [u8]
     lines(text).filter(|line| is_valid(line, fetch)).collect()
 }
 
+/// `git reflog expire` can leave a stash that only the ref names. This gives it an entry.
+fn add_tip(log: &mut Vec<u8>, tip: Option<&Value>) {
+    let Some(Value::Object(id)) = tip else { return };
+    let id = hex::encode(id);
+    if !lines(log).any(|line| field(line, 1) == id.as_bytes()) {
+        log.extend(format!("{} {id} awf <> 1 +0000\tstash\n", "0".repeat(id.len())).bytes());
+    }
+}
+
 /// A log as the guest first saw it, as it left it, and as the host has it.
 struct Logs {
     launch: Vec<u8>,
@@ -76,7 +85,10 @@ impl Reconciler<'_, '_> {
     pub(super) fn merge_stashes(&mut self, merge: &mut Merge, fetch: &mut Fetch) -> Result<bool> {
         let path = path_of(&self.directory.join("logs"), STASH);
         let Some(change) = self.draft.changes.remove(&*path) else { return Ok(false) };
-        let logs = self.logs(&path, change.after.as_ref())?;
+        let mut logs = self.logs(&path, change.after.as_ref())?;
+        add_tip(&mut logs.launch, merge.launch.get(STASH));
+        add_tip(&mut logs.guest, merge.guest.get(STASH));
+        add_tip(&mut logs.host, merge.host.get(STASH));
         // What the guest popped is among its files, so the entry stays while they are pending.
         let may_drop = self.draft.plan.why_pending.is_none();
         let remaining: HashSet<_> = lines(&logs.guest).map(identity).collect();

@@ -5,6 +5,7 @@ mod fidelity;
 mod git;
 mod later;
 mod meanwhile;
+mod released;
 mod room;
 #[path = "../../../../awf-workspace/tests/workspace/script.rs"]
 mod script;
@@ -19,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         meanwhile::cases(),
         afterwards::cases(),
         room::cases(),
+        released::cases(),
     ]
     .into_iter()
     .flatten()
