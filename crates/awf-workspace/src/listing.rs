@@ -61,7 +61,7 @@ pub struct RunInfo {
     /// The run's record.
     pub dir: PathBuf,
     pub started: SystemTime,
-    /// When its changes last went into the workspace or out of it, or else when it started.
+    /// When its changes were last stored, applied or undone, or else when it started.
     pub changed: SystemTime,
     /// The guest wrote straight to the workspace.
     pub is_live: bool,

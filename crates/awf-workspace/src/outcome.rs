@@ -180,9 +180,10 @@ impl Outcome {
             )?;
         }
         if let Some((count, why)) = self.pending {
+            let files = if count == 1 { "file" } else { "files" };
             writeln!(
                 out,
-                "Its changes to {count} files are pending, because {why}. `awf apply {id}` brings them."
+                "Its changes to {count} {files} are pending, because {why}. `awf apply {id}` brings them."
             )?;
         }
         if !self.withheld.is_empty() {

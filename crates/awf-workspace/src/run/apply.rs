@@ -164,6 +164,7 @@ impl Run {
             outcome.disposition = if review { Disposition::Review } else { Disposition::Conflict };
             if summary.journals.is_empty() {
                 summary.phase = if review { Phase::Review } else { Phase::Conflict };
+                summary.changed = Some(Time::now());
                 summary.unapplied = outcome.changes.total().max(1) + plan.waiting();
                 self.record.commit(Part::Summary, &self.record.summary)?;
             }

@@ -3,7 +3,7 @@
 use super::workspace::{Past, Purpose, Selection};
 use crate::host::Host;
 use crate::options::Options;
-use crate::run::guest::{self, Guest};
+use crate::run::guest::{self, Guest, Work};
 use crate::run::{catch_signals, new_id, report};
 use anyhow::{Context, Result, anyhow};
 use awf_runtime::Sandbox;
@@ -39,11 +39,18 @@ impl Recover {
         }
         let mut ended = guest.shut_down(&logs);
         ended.errors.extend(started.err().map(Into::into));
-        let copy_back = options.workspace.copy_back();
+        let finished = match part {
+            Some(part) if ended.work == Work::Safe => part,
+            Some(part) => {
+                part.abandon();
+                transaction
+            }
+            None => transaction,
+        };
         report::workspace(
-            part.unwrap_or(transaction),
+            finished,
             &ended,
-            copy_back,
+            options.workspace.copy_back(),
             0,
             &mut Default::default(),
         )

@@ -112,6 +112,8 @@ fn which_run(world: &World) {
     let overlapping =
         world.command(&["--copy-back=review"], "echo >reviewed; echo ready; cat").start();
     world.run(&[], "echo 3 >f").ok();
+    world.run(&[], "echo >unwanted").ok();
+    awf(world, &["undo"]).ok();
     overlapping.finish().ok();
     awf(world, &["apply"]).ok();
     assert_eq!(host(world, "ls | xargs"), "f reviewed");
