@@ -76,7 +76,7 @@ pub(crate) struct Summary {
     pub identity: Option<(u64, Time)>,
     /// The guest wrote straight to the workspace.
     pub is_live: bool,
-    /// When the run's changes last went into the workspace or out of it.
+    /// When the run's changes were last stored, applied or undone.
     pub changed: Option<Time>,
 }
 

@@ -10,9 +10,12 @@ use crate::world::World;
 
 const SETUP: &str = "git init -q --template=; mkdir d; echo '*.log' >.gitignore; for f in a b d/c; do seq 12 >$f; done
     git add -A; git commit -qm first; git branch dev; git pack-refs --all; echo more >>b; git commit -qam second";
-/// The commits that have a name, and the marks in the work tree and in the index.
+/// The commits that have a name, each name that leads to one, and the marks in the work tree and in the index.
 const HOLDINGS: &str = "set +e
     git rev-list --all $(git stash list --format=%H) | sed 's/^/commit /'
+    for name in HEAD $(git for-each-ref --format='%(refname)' refs/heads refs/tags) $(git stash list --format=%H); do
+        [ $name = HEAD ] && git symbolic-ref -q HEAD >/dev/null || git rev-list $name | sed \"s|^|reach $name |\"
+    done
     grep -rhoI --exclude-dir=.git '<[a-z]*[0-9]*>' . | sed 's/^/file /'
     git grep --cached -hoI '<[a-z]*[0-9]*>' | sed 's/^/staged /'; true";
 const HISTORY: &str = "git log -p -m --all $(git stash list --format=%H)";
@@ -112,10 +115,16 @@ fn check(seed: u64) {
     let (now, history) = (lines(&world.host(HOLDINGS)), world.host(HISTORY));
     let is_somewhere =
         |mark: &str| history.contains(mark) || now.iter().any(|holding| holding.ends_with(mark));
-    // What both sides had at launch may go if either dropped it.
-    for holding in hosts.iter().filter(|it| !launch.contains(*it) || guests.contains(*it)) {
+    let is_held = |holding: &str| match holding.strip_prefix("reach ") {
+        Some(rest) => now.contains(&format!("commit {}", rest.split_once(' ').unwrap().1)),
+        None => now.contains(holding),
+    };
+    // What was there at launch may go if either side dropped it. So may a commit, once each of its
+    // names has been dropped by one side or the other.
+    let both_keep = |it: &String| guests.contains(it) && !it.starts_with("commit");
+    for holding in hosts.iter().filter(|it| !launch.contains(*it) || both_keep(it)) {
         let is_old = launch.contains(holding) || holding.starts_with("staged");
-        let is_kept = now.contains(holding) || is_old && mark(holding).is_some_and(is_somewhere);
+        let is_kept = is_held(holding) || is_old && mark(holding).is_some_and(is_somewhere);
         // The guest may have removed a file whose old contents the host only moved or staged.
         let is_dropped = mark(holding).is_some_and(|mark| {
             mark.starts_with("<earlier") && !guests.iter().any(|it| it.ends_with(mark))
@@ -123,7 +132,7 @@ fn check(seed: u64) {
         assert!(is_kept || is_dropped, "the host's {holding} is lost; {context}");
     }
     for holding in guests.difference(&launch) {
-        let is_kept = now.contains(holding)
+        let is_kept = is_held(holding)
             || mark(holding).is_some_and(|mark| {
                 is_somewhere(mark) || recorded.contains(mark) || !mark.starts_with("<guest")
             });
