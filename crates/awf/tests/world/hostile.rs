@@ -22,7 +22,7 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-const GREETING: &[u8] = b"AWF\0\0\0\0\x01";
+const GREETING: &[u8] = b"AWF\0\0\0\0\x02";
 const STARTED: &[u8] = &[0, 0, 0, 2, 0, 0];
 const READY: &[u8] = b"\0\0\0\x09\x01\x01\x06ready\n";
 
