@@ -56,7 +56,7 @@ fn forgeries(world: &World) {
 const INSTALL: &str = "mkdir -p node_modules/.bin .venv/lib __pycache__; echo 'touch ../ran' >node_modules/.bin/lint-staged
     echo home >.venv/pyvenv.cfg; echo 'import os' >.venv/lib/x.pth; echo >__pycache__/m.pyc; echo >dist";
 const INSTALLED: &str =
-    "cat node_modules/.bin/lint-staged; ls .venv/lib __pycache__ 2>/dev/null | xargs";
+    "cat node_modules/.bin/lint-staged; find .venv/lib __pycache__ -type f 2>/dev/null | xargs";
 
 fn with_dependencies(world: &World) {
     repository(world);
@@ -72,7 +72,7 @@ fn dependencies(world: &World) {
     host(world, "echo mine >node_modules/.bin/lint-staged");
     world.run(&[], INSTALLED).ok().prints("mine").prints("x.pth");
     awf(world, &["apply", ".venv"]).ok();
-    assert_eq!(host(world, INSTALLED), "mine\n.venv/lib: x.pth");
+    assert_eq!(host(world, INSTALLED), "mine\n.venv/lib/x.pth");
 }
 
 fn bring_back(world: &World) {

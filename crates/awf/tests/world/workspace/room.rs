@@ -52,7 +52,7 @@ fn small_state_disk(world: &World) {
 
 fn huge_hole(world: &World) {
     host(world, "echo old >a");
-    world.run(&[], "echo precious >>a; truncate -s 5T sparse").ok().says("sparse");
+    world.run(&[], "echo precious >>a; truncate -s $((5 << 40)) sparse").ok().says("sparse");
     assert_eq!(host(world, "cat a; ls"), "old\nprecious\na");
 }
 
